@@ -1,0 +1,3 @@
+"""RDMA, SR-IOV and InfiniBand networking for Kubernetes."""
+
+__version__ = "0.1.0"

@@ -1,0 +1,3 @@
+from verbena.cli import main
+
+main()

@@ -1,0 +1,93 @@
+"""What every subcommand shares: options, output and exit status."""
+
+import itertools
+import sys
+from collections.abc import Iterable
+from typing import NoReturn
+
+import click
+import msgspec
+
+from verbena.findings import Finding, InputError, worst_first
+from verbena.linux.host import Host
+
+_COLOURS = {"error": "red", "warning": "yellow", "info": "cyan"}
+
+
+def _host(ctx: click.Context, param: click.Parameter, root: str) -> Host:
+    host = Host(root)
+    if not host.path("/sys").is_dir():
+        raise click.BadParameter(
+            f"{root} has no sys folder; name the folder that holds the host's sys, dev and proc."
+        )
+    return host
+
+
+host_option = click.option(
+    "--host-root",
+    "host",
+    default="/",
+    show_default=True,
+    type=click.Path(exists=True, file_okay=False),
+    callback=_host,
+    help="Where the host's sys, dev, proc and var are.",
+)
+
+output_option = click.option(
+    "-o",
+    "--output",
+    type=click.Choice(["text", "json"]),
+    default="text",
+    show_default=True,
+    help="Output format.",
+)
+
+prefix_option = click.option(
+    "--resource-prefix",
+    default="intel.com",
+    show_default=True,
+    help="Prefix for exclusive pools that name none.",
+)
+
+
+def print_json(document: object) -> None:
+    click.echo(msgspec.json.format(msgspec.json.encode(document, order="deterministic")))
+
+
+def print_findings(findings: Iterable[Finding], *, err: bool = False) -> None:
+    for finding in worst_first(findings):
+        label = click.style(finding.severity, fg=_COLOURS[finding.severity], bold=True)
+        where = " ".join(dict.fromkeys(filter(None, (finding.place, finding.subject))))
+        if finding.subject == finding.file:
+            where = finding.place
+        click.echo(f"{label} [{finding.code}] {where}", err=err)
+        click.echo(f"  {finding.message}\n  fix: {finding.fix}", err=err)
+
+
+def run(command: click.Command) -> NoReturn:
+    """Run `command`, so that unusable input ends in findings and status 2, in either format."""
+    try:
+        sys.exit(command.main(prog_name="verbena", standalone_mode=False) or 0)
+    except InputError as error:
+        if _wants_json(sys.argv):
+            print_json({"findings": worst_first(error.findings)})
+        else:
+            print_findings(error.findings, err=True)
+    except click.ClickException as error:
+        error.show()
+        if _wants_json(sys.argv):
+            fix = "See the command's --help."
+            usage = Finding("usage", "error", "command line", error.format_message(), fix)
+            print_json({"findings": [usage]})
+    except click.Abort:
+        sys.exit(130)
+    sys.exit(2)
+
+
+def _wants_json(argv: list[str]) -> bool:
+    """Read the raw arguments, since parsing them may be what failed."""
+    return any(
+        argument in ("-ojson", "--output=json")
+        or (previous in ("-o", "--output") and argument == "json")
+        for previous, argument in itertools.pairwise(argv)
+    )

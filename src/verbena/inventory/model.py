@@ -1,0 +1,104 @@
+"""What a scan found, as frozen values. `None` means that the host does not say."""
+
+from typing import Literal
+
+import msgspec
+
+Kind = Literal["pf", "vf", "sf", "soft"]
+
+
+class _Value(msgspec.Struct, frozen=True, kw_only=True, rename="camel"):
+    pass
+
+
+class Netdev(_Value, frozen=True, kw_only=True):
+    name: str
+    link_type: str | None = None  # "ether" or "infiniband"
+    up: bool | None = None  # IFF_UP
+    carrier: bool | None = None  # None while the interface is down
+    operstate: str | None = None
+    mtu: int | None = None
+    address: str | None = None
+    phys_port_name: str | None = None
+
+
+class Port(_Value, frozen=True, kw_only=True):
+    number: int
+    state: str | None = None  # "ACTIVE", "INIT", "DOWN"
+    phys_state: str | None = None  # "LinkUp", "Polling", "Disabled"
+    link_layer: str | None = None  # "InfiniBand" or "Ethernet"
+    rate: str | None = None  # "100 Gb/sec (4X EDR)"
+    pkey: int | None = None  # Entry 0 of the table, with its membership bit; InfiniBand only
+    guid: str | None = None  # Eight colon-separated bytes; InfiniBand only
+    umad: str | None = None  # "umad3"
+    issm: str | None = None  # "issm3"
+
+
+class RdmaDevice(_Value, frozen=True, kw_only=True):
+    """Node names are sysfs's; `Inventory.nodes` says which of them exist under /dev."""
+
+    name: str
+    sysfs_path: str  # Resolved, as the host sees it: /sys/devices/.../infiniband/mlx5_0
+    node_guid: str | None = None
+    uverbs: str | None = None  # "uverbs3"
+    ucm: str | None = None
+    ports: tuple[Port, ...] = ()
+
+
+class Vfio(_Value, frozen=True, kw_only=True):
+    group: str
+    noiommu: bool = False
+
+
+class Vdpa(_Value, frozen=True, kw_only=True):
+    name: str
+    type: Literal["vhost", "virtio"] | None = None  # None while unbound
+    node: str | None = None  # "vhost-vdpa-0"
+
+
+class Device(_Value, frozen=True, kw_only=True):
+    """A PCI function, a subfunction or a soft RDMA device.
+
+    A subfunction has its parent's class, IDs, NUMA node and PCIe path. So has a soft device whose
+    netdev belongs to a function; that function is its parent, and that netdev its only one.
+    """
+
+    id: str  # PCI address, auxiliary name, or the RDMA name of a soft device
+    kind: Kind  # A function with no `physfn` is a "pf", as is a VF passed into a guest.
+    pci_class: str | None = None  # "0200"
+    vendor: str | None = None  # "15b3"
+    device: str | None = None  # "101e"
+    driver: str | None = None  # None while unbound. A subfunction's is its own: "mlx5_core.sf".
+    parent: str | None = None
+    index: int | None = None  # The N of the parent's `virtfnN`, or `sfnum`
+    numa_node: int | None = None
+    pcie_root: str | None = None  # "pci0000:10"
+    pcie_path: tuple[str, ...] = ()  # The bridges above the function, root port first
+    acpi_index: str | None = None
+    total_vfs: int = 0
+    num_vfs: int = 0
+    switchdev: bool = False
+    netdevs: tuple[Netdev, ...] = ()  # By name; without representors, but with the switch uplink
+    representor: str | None = None  # The parent's netdev that stands for this VF or SF
+    rdma_devices: tuple[RdmaDevice, ...] = ()
+    # `net/` or `infiniband/` is there but empty: its entry is in another network namespace.
+    netdev_away: bool = False
+    rdma_away: bool = False
+    vfio: Vfio | None = None
+    uio: str | None = None  # "uio0"
+    vdpa: Vdpa | None = None
+    ddp_profile: str | None = None  # The PF's for a VF. Read only when the scan is asked to.
+    uplink: str | None = None  # If the default route depends on it, how: "eno1, under bond0"
+    # Fields above whose files exist but could not be read; also "link_type" and "pkey".
+    unreadable: frozenset[str] = frozenset()
+
+
+class Inventory(_Value, frozen=True, kw_only=True):
+    devices: dict[str, Device]  # By id, in address order, each parent before its children
+    # The device nodes of interest that exist: /dev/infiniband/*, /dev/vfio/*, /dev/uio*,
+    # /dev/vhost-* and /dev/net/tun.
+    nodes: frozenset[str] = frozenset()
+    rdma_netns_mode: Literal["shared", "exclusive"] | None = None
+
+    def parent_of(self, device: Device) -> Device | None:
+        return self.devices.get(device.parent) if device.parent else None

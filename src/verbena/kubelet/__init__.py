@@ -1,0 +1,1 @@
+"""The only code that touches kubelet: its sockets, its protocols and its checkpoint."""

@@ -1,0 +1,1 @@
+"""Kubelet's messages, with only the fields in use. The build generates the modules."""

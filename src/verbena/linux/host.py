@@ -1,0 +1,50 @@
+"""The host's file tree, wherever it is mounted."""
+
+import ctypes
+import errno
+import os
+from functools import cached_property
+from pathlib import Path
+
+_SYSFS_MAGIC = 0x62656572
+_MAX_LINKS = 40  # The kernel's own limit.
+
+
+class Host:
+    """Turns paths as the host sees them into paths that this process can open."""
+
+    def __init__(self, root: str | os.PathLike[str] = "/") -> None:
+        self.root = Path(root).resolve()
+
+    def __repr__(self) -> str:
+        return f"Host({str(self.root)!r})"
+
+    @cached_property
+    def live(self) -> bool:
+        """Whether a kernel is behind this root. If not, it is a plain folder: use only files."""
+        statfs = (ctypes.c_long * 32)()  # Room for struct statfs, whose first field is f_type.
+        failed = ctypes.CDLL(None).statfs(os.fsencode(self.path("/sys")), statfs)
+        return not failed and statfs[0] == _SYSFS_MAGIC
+
+    def path(self, host_path: str) -> Path:
+        """Resolve `host_path` as the host would: no link or `..` leads out of the root."""
+        resolved: list[str] = []
+        pending = host_path.split("/")[::-1]
+        links = 0
+        while pending:
+            part = pending.pop()
+            if part == "..":
+                resolved = resolved[:-1]
+            elif part not in ("", "."):
+                try:
+                    target = os.readlink(os.path.join(self.root, *resolved, part))
+                except OSError:
+                    resolved.append(part)
+                    continue
+                links += 1
+                if links > _MAX_LINKS:
+                    raise OSError(errno.ELOOP, os.strerror(errno.ELOOP), host_path)
+                if target.startswith("/"):
+                    resolved = []
+                pending += target.split("/")[::-1]
+        return self.root.joinpath(*resolved)

@@ -1,0 +1,74 @@
+"""Pools as a config asks for them: parsed, normalised and frozen."""
+
+from typing import Literal
+
+import msgspec
+
+DeviceType = Literal["netDevice", "accelerator", "auxNetDevice"]
+
+
+class Place(msgspec.Struct, frozen=True):
+    """Where something was written, for findings."""
+
+    file: str | None = None
+    line: int | None = None
+
+
+class Parent(msgspec.Struct, frozen=True):
+    """One entry of `pfNames` or `rootDevices`, such as `eth0#0,2-7`."""
+
+    name: str  # An address is in full and lower case; a netdev's name is as written.
+    ranges: tuple[tuple[int, int], ...] = ()  # Inclusive. None at all takes every index.
+
+    def __str__(self) -> str:
+        items = ",".join(str(a) if a == b else f"{a}-{b}" for a, b in self.ranges)
+        return f"{self.name}#{items}" if items else self.name
+
+
+class Selector(msgspec.Struct, frozen=True, kw_only=True):
+    """One selector object. Values of a key are alternatives; an empty key imposes nothing.
+
+    IDs are four lower-case hex digits and addresses are in full. A value of the wrong shape is
+    kept as written, so that it matches nothing rather than widening the pool.
+    """
+
+    vendors: tuple[str, ...] = ()
+    devices: tuple[str, ...] = ()  # `deviceIDs` in a shared pool
+    drivers: tuple[str, ...] = ()
+    pci_addresses: tuple[str, ...] = ()
+    acpi_indexes: tuple[str, ...] = ()
+    pf_names: tuple[Parent, ...] = ()
+    root_devices: tuple[Parent, ...] = ()
+    if_names: tuple[str, ...] = ()  # Shared pools only
+    link_types: tuple[str, ...] = ()
+    ddp_profiles: tuple[str, ...] = ()
+    pkeys: tuple[int, ...] = ()
+    aux_types: tuple[str, ...] = ()
+    is_rdma: bool = False
+    need_vhost_net: bool = False
+    vdpa_type: Literal["vhost", "virtio"] | None = None
+    # By the key's documented spelling: "pfNames", "deviceIDs".
+    places: dict[str, Place] = {}
+
+
+class PoolSpec(msgspec.Struct, frozen=True, kw_only=True):
+    prefix: str
+    name: str
+    selectors: tuple[Selector, ...]
+    shared: bool = False  # From `configList`; otherwise from `resourceList`
+    slots: int = 0  # `rdmaHcaMax`
+    device_type: DeviceType = "netDevice"
+    exclude_topology: bool = False
+    additional_info: dict[str, dict[str, str]] = {}  # By "*" or full PCI address
+    use_cdi: bool = False  # `useCdi`, beside the pool in the operator's objects
+    allow_uplink: bool = False
+    place: Place = Place()
+
+    @property
+    def resource(self) -> str:
+        return f"{self.prefix}/{self.name}"
+
+
+class Config(msgspec.Struct, frozen=True, kw_only=True):
+    pools: tuple[PoolSpec, ...] = ()  # In order of precedence: as written, file by file
+    rescan_seconds: int = 60  # `periodicUpdateInterval`; 0 leaves only events
