@@ -89,7 +89,8 @@ class Device(_Value, frozen=True, kw_only=True):
     vdpa: Vdpa | None = None
     ddp_profile: str | None = None  # The PF's for a VF. Read only when the scan is asked to.
     uplink: str | None = None  # If the default route depends on it, how: "eno1, under bond0"
-    # Fields above whose files exist but could not be read; also "link_type" and "pkey".
+    # Fields whose files exist but could not be read: those above, and those of the device's
+    # netdevs, RDMA devices and ports, such as "link_type" and "pkey".
     unreadable: frozenset[str] = frozenset()
 
 

@@ -1,0 +1,1 @@
+"""What the host has: network functions, their RDMA devices and their place in the machine."""

@@ -1,0 +1,78 @@
+"""Network interfaces, and which of them are a switch's representors."""
+
+import re
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from verbena.inventory.model import Netdev
+from verbena.linux.links import IFF_UP
+from verbena.linux.sysfs import Folder
+
+_LINK_TYPES = {1: "ether", 32: "infiniband"}  # ARPHRD_*
+# The "cN" prefix marks a function of another host, as a DPU sees it.
+_REPRESENTOR = re.compile(r"(?P<controller>c\d+)?pf\d+(?P<function>(vf|sf)\d+)?")
+_SWITCH_UPLINK = re.compile(r"p\d+(s\d+)?")
+
+
+class Interfaces(NamedTuple):
+    own: tuple[Netdev, ...]
+    representors: dict[str, str]  # "vf3" or "sf88" to the representor's name
+    switch_port: bool  # One of `own` is the uplink port of a switch.
+    away: bool
+
+
+def read_interfaces(holders: Iterable[Folder], *, eswitch: bool) -> Interfaces:
+    """The netdevs in the holders' `net/`. Only a function with an `eswitch` has representors."""
+    own = []
+    representors = {}
+    switch_port = seen = False
+    for holder in holders:
+        if "net" not in holder.names():
+            continue
+        seen = True
+        net = holder.child("net")
+        for name in net.names("netdevs"):
+            folder = net.child(name)
+            port_name = folder.text("phys_port_name", "phys_port_name")
+            if eswitch and port_name:
+                if match := _REPRESENTOR.fullmatch(port_name):
+                    local = match["function"] and not match["controller"]
+                    representors[match["function"] if local else port_name] = name
+                    continue
+                if _SWITCH_UPLINK.fullmatch(port_name):
+                    switch_port |= bool(folder.text("phys_switch_id", "switchdev"))
+            own.append(_netdev(folder, name, port_name))
+        seen &= "netdevs" not in net.unreadable
+    own.sort(key=lambda netdev: netdev.name)
+    return Interfaces(tuple(own), representors, switch_port, away=seen and not own)
+
+
+def read_netdev(folder: Folder, name: str) -> Netdev:
+    return _netdev(folder, name, folder.text("phys_port_name", "phys_port_name"))
+
+
+def _netdev(folder: Folder, name: str, port_name: str | None) -> Netdev:
+    up = folder.read("flags", "up", _is_up)
+    return Netdev(
+        name=name,
+        link_type=folder.read("type", "link_type", _link_type),
+        up=up,
+        carrier=None if up is False else folder.read("carrier", "carrier", _carrier),
+        operstate=folder.text("operstate", "operstate"),
+        mtu=folder.read("mtu", "mtu", int),
+        address=folder.text("address", "address"),
+        phys_port_name=port_name,
+    )
+
+
+def _is_up(flags: str) -> bool:
+    return bool(int(flags, 16) & IFF_UP)
+
+
+def _link_type(text: str) -> str | None:
+    return _LINK_TYPES.get(int(text))
+
+
+def _carrier(text: str) -> bool | None:
+    # Captures hold an empty file where the kernel refused the read.
+    return bool(int(text)) if text else None

@@ -1,0 +1,123 @@
+"""A PCI function's own attributes: what it is, where it sits and what drives it."""
+
+import re
+
+from verbena.inventory.model import Device, Vfio
+from verbena.linux.sysfs import Folder, Sysfs
+
+_ADDRESS = re.compile(r"[0-9a-f]{4,}:[0-9a-f]{2}:[0-9a-f]{2}\.[0-9a-f]")
+_ROOT = re.compile(r"pci[0-9a-f]{4,}:[0-9a-f]{2}")
+_CLASS = re.compile(r"(?:0x)?([0-9a-f]{4})(?:[0-9a-f]{2})?")
+_ID = re.compile(r"(?:0x)?([0-9a-f]{4})")
+_VIRTFN = re.compile(r"virtfn(\d+)")
+_CLASSES = ("02", "12")  # Network controllers and processing accelerators
+
+
+def read_functions(sysfs: Sysfs) -> list[tuple[Device, Folder]]:
+    """The functions of interest in address order, without their netdevs and RDMA devices."""
+    bus = sysfs.folder("/sys/bus/pci/devices")
+    functions = []
+    virtfns: dict[str, tuple[str, int]] = {}
+    folders = []
+    # Domains can be longer than four digits.
+    for address in sorted(filter(_ADDRESS.fullmatch, bus.names()), key=lambda a: (len(a), a)):
+        folder = bus.apart(address)
+        pci_class = folder.read("class", "pci_class", _class)
+        if pci_class is None:
+            wanted = address in virtfns or bool({"net", "infiniband"} & set(folder.names()))
+        else:
+            wanted = pci_class.startswith(_CLASSES)
+        if wanted and folder.names():
+            folders.append((address, folder, pci_class))
+            if "physfn" not in folder.names():
+                virtfns.update(_virtfns(folder, address))
+    for address, folder, pci_class in folders:
+        device = _function(folder, address, pci_class, *virtfns.get(address, (None, None)))
+        if device.vendor or folder.exists():  # Otherwise it was removed just now.
+            functions.append((device, folder))
+    return functions
+
+
+def read_driver(folder: Folder) -> str | None:
+    if "driver" not in folder.names():
+        return None
+    # Some ways of copying a tree turn links into folders.
+    driver = folder.link("driver") or folder.uevent("DRIVER", "driver")
+    if not driver:
+        folder.unreadable.add("driver")
+    return driver
+
+
+def _function(
+    folder: Folder, address: str, pci_class: str | None, parent: str | None, index: int | None
+) -> Device:
+    names = folder.names()
+    is_vf = parent is not None or "physfn" in names
+    if is_vf and parent is None:
+        parent = _address_of(folder, "physfn", "parent")
+        if parent is None:
+            folder.unreadable.add("parent")
+    above = folder.path.split("/")[:-1]
+    numa_node = folder.read("numa_node", "numa_node", int)
+    driver = read_driver(folder)
+    return Device(
+        id=address,
+        kind="vf" if is_vf else "pf",
+        pci_class=pci_class,
+        vendor=folder.read("vendor", "vendor", _id),
+        device=folder.read("device", "device", _id),
+        driver=driver,
+        parent=parent,
+        index=index,
+        numa_node=None if numa_node is None or numa_node < 0 else numa_node,
+        pcie_root=next(filter(_ROOT.fullmatch, above), None),
+        pcie_path=tuple(part for part in filter(_ADDRESS.fullmatch, above) if part != parent),
+        acpi_index=folder.text("acpi_index", "acpi_index") if "acpi_index" in names else None,
+        total_vfs=0 if is_vf else folder.read("sriov_totalvfs", "total_vfs", int) or 0,
+        num_vfs=0 if is_vf else _num_vfs(folder),
+        # Variant drivers, such as mlx5_vfio_pci, are VFIO too.
+        vfio=_vfio(folder) if driver and "vfio" in driver else None,
+        uio=min(folder.child("uio").names("uio"), default=None) if "uio" in names else None,
+    )
+
+
+def _virtfns(folder: Folder, address: str) -> dict[str, tuple[str, int]]:
+    return {
+        vf: (address, int(match[1]))
+        for match in map(_VIRTFN.fullmatch, folder.names())
+        if match and (vf := _address_of(folder, match[0], "num_vfs"))
+    }
+
+
+def _address_of(folder: Folder, link: str, field: str) -> str | None:
+    return folder.link(link) or folder.child(link).uevent("PCI_SLOT_NAME", field)
+
+
+def _num_vfs(folder: Folder) -> int:
+    # Without the count, a PF that has VFs would pass for one that a pod may take.
+    count = folder.read("sriov_numvfs", "num_vfs", int)
+    return sum(1 for name in folder.names() if _VIRTFN.fullmatch(name)) if count is None else count
+
+
+def _vfio(folder: Folder) -> Vfio | None:
+    group = folder.link("iommu_group")
+    if group is None:
+        if "iommu_group" in folder.names():
+            folder.unreadable.add("vfio")
+        return None
+    name = folder.child("iommu_group").text("name", "vfio")
+    return Vfio(group=group, noiommu=name == "vfio-noiommu")
+
+
+def _class(text: str) -> str:
+    return _digits(_CLASS, text)
+
+
+def _id(text: str) -> str:
+    return _digits(_ID, text)
+
+
+def _digits(pattern: re.Pattern[str], text: str) -> str:
+    if not (match := pattern.fullmatch(text.lower())):
+        raise ValueError(text)
+    return match[1]

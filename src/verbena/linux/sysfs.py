@@ -1,0 +1,152 @@
+"""Reads sysfs, or a folder that imitates it, without following a link out of the host's root.
+
+A scan makes thousands of these calls, so paths are plain strings and each link is read once.
+"""
+
+import errno
+import os
+import re
+from collections.abc import Callable
+from typing import TypeVar
+
+from verbena.linux.host import Host
+
+T = TypeVar("T")
+
+# O_NONBLOCK, because a plain folder can hold a FIFO.
+_OPEN = os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK | os.O_CLOEXEC
+_PAGE = 4096
+_MAX_LINKS = 40
+_GONE = (errno.ENOENT, errno.ENODEV)
+# How a driver says that an attribute does not apply, such as `carrier` on a link that is down.
+_NOT_APPLICABLE = (errno.EINVAL, errno.EOPNOTSUPP, errno.ENODATA)
+_UNDECODABLE = re.compile("[\ud800-\udfff]")
+
+
+class Sysfs:
+    """One reading of a host. It remembers links, so make a new one for each scan."""
+
+    def __init__(self, host: Host) -> None:
+        self.root = str(host.root).rstrip("/")
+        self._links: dict[str, str | None] = {}
+
+    def folder(self, path: str) -> "Folder":
+        """The folder at the host's `path`; empty if there is none."""
+        return Folder(self, self.resolve("", path), set())
+
+    def readlink(self, path: str) -> str | None:
+        if path not in self._links:
+            try:
+                self._links[path] = os.readlink(self.root + path)
+            except (OSError, ValueError):
+                self._links[path] = None
+        return self._links[path]
+
+    def resolve(self, base: str, path: str) -> str:
+        """`path` without links, starting from `base`, which has none."""
+        pending = path.split("/")[::-1]
+        links = 0
+        while pending:
+            part = pending.pop()
+            if part == "..":
+                base = base.rpartition("/")[0]
+            elif part and part != ".":
+                step = f"{base}/{part}"
+                target = self.readlink(step)
+                if target is None:
+                    base = step
+                    continue
+                links += 1
+                if links > _MAX_LINKS:
+                    return os.devnull + "/loop"  # Nothing can be below a device node.
+                if target[0] == "/":
+                    base = ""
+                pending += target.split("/")[::-1]
+        return base
+
+
+class Folder:
+    """A folder whose reads never raise.
+
+    What exists but cannot be read gives None, and its `field` is added to `unreadable`, a set
+    that a folder shares with those reached through `child`.
+    """
+
+    __slots__ = ("_names", "_sysfs", "path", "unreadable")
+
+    def __init__(self, sysfs: Sysfs, path: str, unreadable: set[str]) -> None:
+        self._sysfs = sysfs
+        self._names: list[str] | None = None
+        self.path = path  # Resolved, as the host sees it
+        self.unreadable = unreadable
+
+    def child(self, path: str) -> "Folder":
+        return Folder(self._sysfs, self._sysfs.resolve(self.path, path), self.unreadable)
+
+    def apart(self, path: str) -> "Folder":
+        """Like `child`, for another device: its failures are not this one's."""
+        return Folder(self._sysfs, self._sysfs.resolve(self.path, path), set())
+
+    def exists(self) -> bool:
+        return os.path.isdir(self._sysfs.root + self.path)
+
+    def names(self, field: str | None = None) -> list[str]:
+        """The entries, in no order. The folder is listed only once."""
+        if self._names is None:
+            try:
+                self._names = os.listdir(self._sysfs.root + self.path or "/")
+            except OSError as error:
+                self._names = []
+                if field and error.errno not in _GONE:
+                    self.unreadable.add(field)
+            except ValueError:  # A NUL, in a name that came from a file
+                self._names = []
+            # Linux allows any bytes in an interface's name; JSON and protobuf do not.
+            if not "".join(self._names).isascii():
+                if field and any(map(_UNDECODABLE.search, self._names)):
+                    self.unreadable.add(field)
+                self._names = [name for name in self._names if not _UNDECODABLE.search(name)]
+        return self._names
+
+    def link(self, name: str) -> str | None:
+        """The last part of a link's target, which need not exist."""
+        target = self._sysfs.readlink(f"{self.path}/{name}")
+        if target is None or _UNDECODABLE.search(target):
+            return None
+        return target.rstrip("/").rpartition("/")[2]
+
+    def read(self, name: str, field: str, parse: Callable[[str], T]) -> T | None:
+        """Parse a file's stripped text. `parse` raises ValueError for garbage."""
+        try:
+            try:
+                descriptor = os.open(f"{self._sysfs.root}{self.path}/{name}", _OPEN)
+            except OSError as error:
+                if error.errno != errno.ELOOP:
+                    raise
+                descriptor = os.open(self._sysfs.root + self.child(name).path, _OPEN)
+            try:
+                return parse(os.read(descriptor, _PAGE).decode().strip())
+            finally:
+                os.close(descriptor)
+        except OSError as error:
+            if error.errno not in _GONE and error.errno not in _NOT_APPLICABLE:
+                self.unreadable.add(field)
+        except ValueError:
+            self.unreadable.add(field)
+        return None
+
+    def text(self, name: str, field: str) -> str | None:
+        """A one-line attribute; None if it is empty."""
+        return self.read(name, field, _line)
+
+    def uevent(self, key: str, field: str) -> str | None:
+        for line in self.read("uevent", field, str.splitlines) or ():
+            if line.startswith(f"{key}="):
+                return line[len(key) + 1 :]
+        return None
+
+
+def _line(text: str) -> str | None:
+    if not text.isprintable():
+        raise ValueError(text)
+    return text or None
