@@ -1,0 +1,1 @@
+"""A simulated host, and the demonstration that runs the agent on it."""
