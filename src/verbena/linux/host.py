@@ -10,6 +10,12 @@ _SYSFS_MAGIC = 0x62656572
 _MAX_LINKS = 40  # The kernel's own limit.
 
 
+def filesystem_type(path: Path) -> int | None:
+    """The magic number of the file system that holds `path`."""
+    statfs = (ctypes.c_long * 32)()  # Room for struct statfs, whose first field is f_type.
+    return None if ctypes.CDLL(None).statfs(os.fsencode(path), statfs) else statfs[0]
+
+
 class Host:
     """Turns paths as the host sees them into paths that this process can open."""
 
@@ -22,9 +28,7 @@ class Host:
     @cached_property
     def live(self) -> bool:
         """Whether a kernel is behind this root. If not, it is a plain folder: use only files."""
-        statfs = (ctypes.c_long * 32)()  # Room for struct statfs, whose first field is f_type.
-        failed = ctypes.CDLL(None).statfs(os.fsencode(self.path("/sys")), statfs)
-        return not failed and statfs[0] == _SYSFS_MAGIC
+        return filesystem_type(self.path("/sys")) == _SYSFS_MAGIC
 
     def path(self, host_path: str) -> Path:
         """Resolve `host_path` as the host would: no link or `..` leads out of the root."""
