@@ -136,5 +136,5 @@ class Description(_Strict, kw_only=True):
         ]
 
 
-def mistake(subject: str, message: str, fix: str) -> InputError:
-    return InputError(Finding("bad-host", "error", subject, message, fix))
+def mistake(subject: str, message: str, fix: str, line: int | None = None) -> InputError:
+    return InputError(Finding("bad-host", "error", subject, message, fix, line=line))

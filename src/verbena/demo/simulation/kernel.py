@@ -1,16 +1,14 @@
 """The simulated kernel: creates functions, binds drivers and numbers what they register."""
 
 import itertools
-from collections import Counter
 from collections.abc import Iterator
 
+from verbena.demo.simulation.checks import check_names
 from verbena.demo.simulation.description import Adapter, Description, mistake
-from verbena.demo.simulation.loading import suggest
 from verbena.demo.simulation.state import UIO_DRIVERS, VFIO_DRIVER, Function, Netdev, Numbers, Rdma
 from verbena.demo.simulation.topology import Topology, address_of, routing_id
 
 _RDMA_PREFIXES = {"mlx5_core": "mlx5_", "mlx4_core": "mlx4_", "ice": "irdma", "i40e": "irdma"}
-_IFNAMSIZ = 16
 
 
 class Kernel:
@@ -38,7 +36,8 @@ class Kernel:
             (Rdma(name, take("uverbs"), [take("umad")], issm=False), netdev)
             for name, netdev in description.soft_roce.items()
         ]
-        self._check_names()
+        rdma_names = [f.rdma.name for f in self.functions.values() if f.rdma]
+        check_names(description, [netdev.name for netdev in self.netdevs()], rdma_names)
 
     def netdevs(self) -> Iterator[Netdev]:
         """Those in the host's network namespace."""
@@ -46,6 +45,7 @@ class Kernel:
         for function in self.functions.values():
             if not function.netdev_away:
                 yield from function.netdevs
+                yield from filter(None, [function.virtio_netdev])
             if function.representor:
                 yield function.representor
 
@@ -56,6 +56,11 @@ class Kernel:
                 self._start(vf, vf.own_driver)
 
     def bind(self, function: Function, driver: str | None) -> None:
+        if function.kind == "pf" and function.driver:
+            # A PF's driver takes its VFs and subfunctions with it.
+            for child in [f for f in self.functions.values() if f.parent is function]:
+                self._unbind(self.functions.pop(child.id))
+            function.vfs.clear()
         self._unbind(function)
         function.driver = driver
         if driver == VFIO_DRIVER:
@@ -142,6 +147,9 @@ class Kernel:
             self._number(function, "vdpa", "vhost-vdpa")
         elif function.kind == "vf" and function.index in adapter.virtio_vdpa:
             self._number(function, "vdpa", "virtio")
+            function.virtio_netdev = self._netdev(
+                f"virtio{function.numbers['virtio']}", self._guid()
+            )
 
     def _register_rdma(self, function: Function) -> Rdma:
         adapter, is_pf = function.adapter, function.kind == "pf"
@@ -164,7 +172,7 @@ class Kernel:
         for kind, number in held:
             self._numbers.release(kind, number)
         function.driver, function.netdevs, function.rdma, function.numbers = None, [], None, {}
-        function.netdev_away = function.rdma_away = False
+        function.virtio_netdev, function.netdev_away, function.rdma_away = None, False, False
 
     def _number(self, function: Function, *kinds: str) -> None:
         function.numbers |= {kind: self._numbers.take(kind) for kind in kinds}
@@ -179,21 +187,3 @@ class Kernel:
     def _check_free(self, address: str, fix: str) -> None:
         if address in self.functions or address in self.topology.bridges:
             raise mistake(address, "Two functions have this address.", fix)
-
-    def _check_names(self) -> None:
-        description = self.description
-        netdevs = [netdev.name for netdev in self.netdevs()]
-        rdma = [f.rdma.name for f in self.functions.values() if f.rdma] + [*description.soft_roce]
-        for kind, names in (("netdevs", netdevs), ("RDMA devices", rdma)):
-            for name, count in Counter(names).items():
-                if count > 1:
-                    raise mistake(name, f"{count} {kind} have this name.", "Rename one.")
-        for name in netdevs:
-            if len(name) >= _IFNAMSIZ:
-                raise mistake(name, "A netdev's name has at most 15 characters.", "Shorten it.")
-        lower = [name for netdev in self.virtual for name in netdev.lower]
-        uplinks = filter(None, (description.uplink, description.uplink6))
-        for name in (*lower, *uplinks, *description.soft_roce.values()):
-            if name not in netdevs:
-                fix = suggest(name, netdevs, "Give an adapter this netdev.")
-                raise mistake(name, "The host has no such netdev.", fix)

@@ -1,15 +1,17 @@
-"""Finds and reads a description, and checks what its types cannot."""
+"""Finds a description and reads it."""
 
 import os
-from collections.abc import Iterable, Mapping
+import re
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 import msgspec
-import yaml
 
-from verbena.demo.simulation.description import MODELS, Adapter, Description, mistake
-from verbena.findings import nearest
+from verbena import documents
+from verbena.demo.simulation.checks import check_adapter, suggest
+from verbena.demo.simulation.description import Adapter, Description, mistake
+from verbena.findings import InputError
 
 _HOSTS = Path(__file__).parents[1] / "hosts"
 
@@ -29,47 +31,40 @@ def locate(source: str | os.PathLike[str]) -> Path:
 
 
 def load(source: Mapping[str, Any] | Path) -> Description:
-    data = yaml.safe_load(source.read_bytes()) if isinstance(source, Path) else source
+    node = None
+    if isinstance(source, Path):
+        node, *others = documents.Reader().file(source)
+        if others:
+            raise mistake(str(source), "The file holds several documents.", "Describe one host.")
     try:
-        description = msgspec.convert(data, Description, strict=False)
+        description = msgspec.convert(_texts(node) if node else source, Description, strict=False)
     except msgspec.ValidationError as error:
-        raise _explain(str(error)) from None
+        raise _explain(str(error), node) from None
     for adapter in description.adapters:
-        _check(adapter)
+        check_adapter(adapter)
     return description
 
 
-def suggest(word: str, known: Iterable[str], otherwise: str) -> str:
-    match = nearest(word, known)
-    return f"Did you mean {match}?" if match else otherwise
+def _texts(node: documents.Node) -> object:
+    """Leave scalars as text: only the field's type says whether `1017` is a number or an ID."""
+    if isinstance(node, documents.Mapping):
+        return {key: _texts(value) for key, value in node.entries.items()}
+    if isinstance(node, documents.Sequence):
+        return [_texts(item) for item in node.items]
+    return None if node.is_null else node.text
 
 
-def _explain(error: str) -> Exception:
+def _explain(error: str, node: documents.Node | None) -> InputError:
     problem, _, place = error.partition(" - at ")
-    subject = place.rpartition("$")[2].strip(".`") or "description"
+    subject = place.rpartition("$")[2].strip(".`")
+    steps = re.findall(r"\w+", subject)
     fix = "See docs/simulation.md for the keys and their forms."
     if "unknown field" in problem:
-        keys = (Adapter if place else Description).__struct_encode_fields__
-        fix = suggest(problem.split("`")[1], keys, fix)
-    return mistake(subject, f"{problem}.", fix)
-
-
-def _check(adapter: Adapter) -> None:
-    address, hardware = adapter.address, adapter.hardware
-    models = f"Set model to one of {', '.join(MODELS)}"
-    if adapter.model is not None and adapter.model not in MODELS:
-        raise mistake(address, f"There is no model {adapter.model!r}.", f"{models}.")
-    if not (hardware.vendor and hardware.device):
-        raise mistake(address, "The adapter has no IDs.", f"{models}, or give vendor and device.")
-    if adapter.vfs > adapter.vf_limit:
-        raise mistake(address, f"{adapter.vfs} VFs exceed totalVfs.", "Raise totalVfs.")
-    if len(set(adapter.subfunctions)) < len(adapter.subfunctions):
-        raise mistake(address, "Two subfunctions have one sfnum.", "List each sfnum once.")
-    bound = adapter.vfio + adapter.uio + adapter.unbound + adapter.vhost_vdpa + adapter.virtio_vdpa
-    for index in bound + adapter.zero_guid:
-        if index >= adapter.vfs:
-            message = f"There is no VF {index}: vfs is {adapter.vfs}."
-            raise mistake(address, message, "Raise vfs. Indexes start at 0.")
-        if bound.count(index) > 1:
-            fix = "List it once among vfio, uio, unbound, vhostVdpa and virtioVdpa."
-            raise mistake(address, f"VF {index} has two drivers.", fix)
+        steps.append(problem.split("`")[1])
+        fix = suggest(steps[-1], (Adapter if place else Description).__struct_encode_fields__, fix)
+    for step in steps:
+        if isinstance(node, documents.Mapping):
+            node = node.entries.get(step, node)
+        elif isinstance(node, documents.Sequence):
+            node = node.items[int(step)]
+    return mistake(subject or "description", f"{problem}.", fix, node.line if node else None)

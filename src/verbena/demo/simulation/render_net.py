@@ -21,6 +21,10 @@ def render_net(tree: Tree, kernel: Kernel) -> None:
                 path = paths[netdev.name] = _netdev(tree, netdev, function.path)
                 if function.kind == "pf" and function.adapter.switchdev:
                     _switch_port(tree, path, function, f"p{function.id[-1]}")
+        if virtio := function.virtio_netdev:
+            tree.folder(f"{function.virtio_path}/net")
+            if not function.netdev_away:
+                paths[virtio.name] = _netdev(tree, virtio, function.virtio_path)
         if function.representor and (pf := function.parent):
             path = paths[function.representor.name] = _netdev(tree, function.representor, pf.path)
             _switch_port(tree, path, pf, f"pf{pf.id[-1]}{function.kind}{function.index}")

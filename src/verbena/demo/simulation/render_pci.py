@@ -83,11 +83,10 @@ def _uio(tree: Tree, function: Function) -> None:
 
 
 def _vdpa(tree: Tree, function: Function) -> None:
-    numbers = function.numbers
-    path = f"{function.path}/vdpa{numbers['vdpa']}"
+    numbers, path = function.numbers, function.vdpa_path
     if "virtio" in numbers:
         tree.bus_device("vdpa", path, "virtio_vdpa")
-        tree.bus_device("virtio", f"{path}/virtio{numbers['virtio']}", "virtio_net")
+        tree.bus_device("virtio", function.virtio_path, "virtio_net")
     else:
         name = f"vhost-vdpa-{numbers['vhost-vdpa']}"
         tree.bus_device("vdpa", path, "vhost_vdpa")

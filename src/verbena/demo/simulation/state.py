@@ -85,10 +85,19 @@ class Function:
     # The rest comes and goes with the driver.
     driver: str | None = None
     netdevs: list[Netdev] = field(default_factory=list)
+    virtio_netdev: Netdev | None = None
     rdma: Rdma | None = None
     numbers: dict[str, int] = field(default_factory=dict)  # "uio" to the N of uioN, and so on
     netdev_away: bool = False
     rdma_away: bool = False
+
+    @property
+    def vdpa_path(self) -> str:
+        return f"{self.path}/vdpa{self.numbers['vdpa']}"
+
+    @property
+    def virtio_path(self) -> str:
+        return f"{self.vdpa_path}/virtio{self.numbers['virtio']}"
 
     @property
     def own_driver(self) -> str | None:
