@@ -58,7 +58,7 @@ class Sysfs:
                     continue
                 links += 1
                 if links > _MAX_LINKS:
-                    return os.devnull + "/loop"  # Nothing can be below a device node.
+                    return "/\0"  # A loop. No call accepts this path, so it is unreadable.
                 if target[0] == "/":
                     base = ""
                 pending += target.split("/")[::-1]
@@ -95,12 +95,10 @@ class Folder:
         if self._names is None:
             try:
                 self._names = os.listdir(self._sysfs.root + self.path or "/")
-            except OSError as error:
+            except (OSError, ValueError) as error:  # ValueError is for a NUL in the path.
                 self._names = []
-                if field and error.errno not in _GONE:
+                if field and getattr(error, "errno", None) not in _GONE:
                     self.unreadable.add(field)
-            except ValueError:  # A NUL, in a name that came from a file
-                self._names = []
             # Linux allows any bytes in an interface's name; JSON and protobuf do not.
             if not "".join(self._names).isascii():
                 if field and any(map(_UNDECODABLE.search, self._names)):

@@ -1,0 +1,78 @@
+import asyncio
+import ctypes
+import errno
+import os
+import shutil
+
+import pytest
+
+from tests.inventory.tree import Tree, write
+from tests.linux.watching import watching
+from verbena.linux import folderwatch
+from verbena.linux.events import uevent_matters
+from verbena.linux.host import Host
+
+
+@pytest.mark.parametrize("watches", ["plenty", "run out"])
+def test_changes_in_a_plain_folder_are_noticed(tmp_path, monkeypatch, watches):
+    def no_space(*arguments):
+        ctypes.set_errno(errno.ENOSPC)
+        return -1
+
+    if watches == "run out":
+        monkeypatch.setattr(folderwatch._libc, "inotify_add_watch", no_space)
+        monkeypatch.setattr(folderwatch, "_POLL_SECONDS", 0.05)
+    tree = Tree(tmp_path)
+    pf = tree.function()
+    changes = [
+        lambda: tree.netdev(pf, "ib0"),
+        lambda: write(pf / "net/ib0", carrier=0),  # In a folder that is new
+        lambda: write(tmp_path / "dev/infiniband"),
+        lambda: write(tmp_path / "dev/infiniband", uverbs0=""),
+        lambda: tree.default_route("ib0"),
+        lambda: tree.default_route("eth0"),
+        lambda: (pf / "driver").unlink(),
+        lambda: shutil.rmtree(pf),
+    ]
+
+    async def run():
+        async with watching(Host(tmp_path)) as watcher:
+            for change in changes:
+                await watcher.settle()
+                change()
+                await watcher.until()
+
+    asyncio.run(run())
+
+
+def test_scanning_and_the_agents_own_files_are_no_change(tmp_path):
+    tree = Tree(tmp_path)
+    tree.netdev(tree.function(), "ib0")
+
+    async def run():
+        before = len(os.listdir("/proc/self/fd"))
+        async with watching(Host(tmp_path)) as watcher:
+            tree.scan()
+            write(tmp_path / "var/run/cdi", spec="{}")
+            write(tmp_path, log="started")
+            assert await watcher.quiet()
+        assert len(os.listdir("/proc/self/fd")) <= before
+
+    asyncio.run(run())
+
+
+@pytest.mark.parametrize(
+    ("subsystem", "path", "matters"),
+    [
+        ("pci", "/devices/pci0000:10/0000:18:00.2", True),
+        ("net", "/devices/pci0000:10/0000:18:00.2/net/ib0", True),
+        ("infiniband_verbs", "/devices/virtual/infiniband_verbs/uverbs0", True),
+        ("module", "/module/rdma_ucm", True),
+        ("net", "/devices/virtual/net/veth12", False),
+        ("queues", "/devices/pci0000:10/0000:18:00.2/net/ib0/queues/rx-0", False),
+        ("block", "/devices/virtual/block/loop0", False),
+    ],
+)
+def test_which_uevents_matter(subsystem, path, matters):
+    event = f"add@{path}\0ACTION=add\0DEVPATH={path}\0SUBSYSTEM={subsystem}\0SEQNUM=9\0"
+    assert uevent_matters(event.encode()) is matters
