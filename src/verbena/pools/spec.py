@@ -72,3 +72,8 @@ class PoolSpec(msgspec.Struct, frozen=True, kw_only=True):
 class Config(msgspec.Struct, frozen=True, kw_only=True):
     pools: tuple[PoolSpec, ...] = ()  # In order of precedence: as written, file by file
     rescan_seconds: int = 60  # `periodicUpdateInterval`; 0 leaves only events
+
+    @property
+    def needs_ddp(self) -> bool:
+        """Whether a scan must read DDP profiles, which is slow."""
+        return any(selector.ddp_profiles for pool in self.pools for selector in pool.selectors)

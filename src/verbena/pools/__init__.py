@@ -1,0 +1,1 @@
+"""Which devices each pool takes, and why not the rest."""

@@ -1,0 +1,145 @@
+"""Findings about a selection, drawn from the reasons that it kept."""
+
+from collections.abc import Iterable, Iterator, Sequence
+
+from verbena.findings import Finding, Severity
+from verbena.inventory.model import Inventory
+from verbena.pools.selection import LeftOut, Pool, missing_modules
+from verbena.pools.spec import Place
+
+_RULE_FIXES = {
+    "unbound": "Bind a driver to the device.",
+    "has-vfs": "Select the VFs, for example with pfNames or rootDevices.",
+    "soft": 'Add "isRdma": true to the selector.',
+    "taken": "Narrow that pool's selectors; the first pool that matches takes a device.",
+    "held": "Nothing: the device changes pool once that pod has ended.",
+    "withheld": "See the finding for that pool.",
+    "unreadable": "Check the device's files in sysfs, and the kernel log.",
+    "no-rdma": "Load the adapter's RDMA driver, such as mlx5_ib or irdma.",
+}
+
+
+def explain(pools: Iterable[Pool], inventory: Inventory) -> list[Finding]:
+    findings: list[Finding] = []
+    for pool in pools:
+        findings += _missing_modules(pool, inventory)
+        findings += _uplinks(pool)
+        findings += _withheld(pool)
+        findings += _pfs_among_vfs(pool)
+        if not pool.members:
+            findings += _empty(pool)
+        elif not pool.capacity:
+            message = "The pool has adapters, but rdmaHcaMax is 0 or missing, so it has no slots."
+            fix = "Set rdmaHcaMax to the number of pods that may share them."
+            findings.append(_finding(pool, "no-slots", message, fix))
+    return findings
+
+
+def listing(names: Iterable[str], most: int = 4) -> str:
+    """`a, b, c, d and 3 more`."""
+    unique = list(dict.fromkeys(names))
+    rest = f" and {len(unique) - most} more" if len(unique) > most else ""
+    return ", ".join(unique[:most]) + rest
+
+
+def _finding(
+    pool: Pool,
+    code: str,
+    message: str,
+    fix: str,
+    severity: Severity = "warning",
+    place: Place | None = None,
+) -> Finding:
+    place = place or pool.spec.place
+    return Finding(code, severity, pool.spec.resource, message, fix, place.file, place.line)
+
+
+def _ids(entries: Iterable[LeftOut]) -> str:
+    return listing(entry.device.id for entry in entries)
+
+
+def _missing_modules(pool: Pool, inventory: Inventory) -> Iterator[Finding]:
+    # Nothing is said of adapters that nobody selected.
+    lacking = [(e.device, r) for e in pool.left_out if not e.mismatches for r in e.rules]
+    for member in pool.members:
+        if member.selector.is_rdma:
+            lacking += [(member.device, r) for r in missing_modules(member.device, inventory)]
+    for reason in dict.fromkeys(reason for _, reason in lacking if reason.key == "nodes"):
+        ids = listing(device.id for device, other in lacking if other == reason)
+        message = f"{ids}: {reason.message}, which the {reason.actual} module provides."
+        fix = f"Run `modprobe {reason.actual}`, and name it in /etc/modules-load.d/rdma.conf."
+        yield _finding(pool, "missing-module", message, fix, "warning" if pool.members else "error")
+
+
+def _uplinks(pool: Pool) -> Iterator[Finding]:
+    for entry in pool.left_out:
+        if [reason.key for reason in entry.reasons] == ["uplink"]:
+            message = f"{entry.device.id} matches, but {entry.rules[0].message}, so it is left out."
+            fix = 'Narrow the selector, or set "allowUplink": true if a pod may take that link.'
+            yield _finding(pool, "uplink", message, fix)
+
+
+def _withheld(pool: Pool) -> Iterator[Finding]:
+    entries = [
+        entry
+        for entry in pool.left_out
+        if not entry.rules and all(reason.unknown for reason in entry.mismatches)
+    ]
+    if entries:
+        message = f"{_ids(entries)} may match, but {entries[0].mismatches[0].message}."
+        fix = "Nothing, if a pod has the device; otherwise check its files in sysfs."
+        yield _finding(pool, "device-withheld", message, fix)
+
+
+def _pfs_among_vfs(pool: Pool) -> Iterator[Finding]:
+    pfs = [m.device.id for m in pool.members if m.device.kind == "pf"]
+    vf_ids = sorted({m.device.device or "" for m in pool.members if m.device.kind == "vf"})
+    if pfs and vf_ids and not pool.spec.shared and pool.spec.device_type == "netDevice":
+        message = f"Beside its VFs the pool takes PF {listing(pfs)}, which sriov cannot attach."
+        quoted = ", ".join(f'"{device}"' for device in vf_ids)
+        fix = f'Add "devices": [{quoted}] to the selector.'
+        yield _finding(pool, "pf-in-vf-pool", message, fix)
+
+
+def _empty(pool: Pool) -> Iterator[Finding]:
+    if not pool.left_out:
+        message = f"The pool is empty: this node has no device of type {pool.spec.device_type}."
+        yield _finding(pool, "no-device", message, "Check with `verbena devices`.")
+    elif matched := [entry for entry in pool.left_out if not entry.mismatches]:
+        for reason in dict.fromkeys(reason for entry in matched for reason in entry.rules):
+            if fix := _RULE_FIXES.get(reason.key):
+                ids = _ids(entry for entry in matched if reason in entry.rules)
+                message = f"The pool is empty. {ids} would match, but {reason.message}."
+                yield _finding(pool, "no-device", message, fix)
+    else:
+        yield from _near_misses(pool)
+
+
+def _near_misses(pool: Pool) -> Iterator[Finding]:
+    """One finding for each key that the closest devices fail, so that all are fixed at once."""
+
+    def distance(entry: LeftOut) -> tuple[bool, int]:
+        # Nobody means another vendor's adapter, however few keys it fails.
+        return any(reason.key == "vendors" for reason in entry.mismatches), len(entry.reasons)
+
+    least = min(map(distance, pool.left_out))
+    closest = [entry for entry in pool.left_out if distance(entry) == least]
+    for key in dict.fromkeys(reason.key for entry in closest for reason in entry.mismatches):
+        failing = [(e, r) for e in closest for r in e.mismatches if r.key == key]
+        entry, reason = failing[0]
+        ids = _ids(other for other, same in failing if same == reason)
+        message = f"The pool is empty. The closest is {ids}: {reason.message}."
+        fix = _near_miss_fix(key, [r.actual for _, r in failing if r.actual])
+        yield _finding(
+            pool, "selector-no-match", message, fix, place=entry.selector.places.get(key)
+        )
+
+
+def _near_miss_fix(key: str, actual: Sequence[str]) -> str:
+    if actual:
+        return f"If these are the devices you mean, give {key} the value {listing(actual)}."
+    if key == "isRdma":
+        return f"{_RULE_FIXES['no-rdma']} Or remove isRdma."
+    if key in ("pfNames", "rootDevices"):
+        return "Create VFs (sriov_numvfs), or select the PF itself with pciAddresses."
+    return f"Remove {key}, or compare it with `verbena devices`."
