@@ -1,0 +1,98 @@
+"""Container Device Interface specs, and Verbena's own files among them."""
+
+import functools
+import hashlib
+import re
+from collections.abc import Iterable
+
+import msgspec
+
+from verbena.linux import files
+from verbena.linux.host import Host
+
+FOLDER = "/var/run/cdi"
+VENDOR = "verbena.dev"
+POOL_KINDS = f"{VENDOR}/pool-"
+
+_VALID_NAME = re.compile(r"[A-Za-z0-9]([\w.:-]*[A-Za-z0-9])?", re.ASCII)
+
+
+class _Wire(msgspec.Struct, frozen=True, rename="camel", omit_defaults=True):
+    pass
+
+
+class DeviceNode(_Wire, frozen=True):
+    path: str
+    host_path: str | None = None
+    permissions: str | None = None
+
+
+class Edits(_Wire, frozen=True):
+    env: tuple[str, ...] = ()
+    device_nodes: tuple[DeviceNode, ...] = ()
+
+
+class Device(_Wire, frozen=True):
+    name: str
+    container_edits: Edits
+
+
+class Spec(_Wire, frozen=True):
+    cdi_version: str
+    kind: str
+    devices: tuple[Device, ...]
+
+
+def spec(kind: str, devices: Iterable[Device]) -> Spec:
+    """A spec in the lowest version that can express it, which the most runtimes accept."""
+    ordered = tuple(sorted(devices, key=lambda device: device.name))
+    nodes = [node for device in ordered for node in device.container_edits.device_nodes]
+    newer = any(d.name[0].isdigit() for d in ordered) or any(node.host_path for node in nodes)
+    return Spec("0.5.0" if newer else "0.3.0", kind, ordered)
+
+
+@functools.lru_cache(maxsize=1024)
+def pool_kind(resource: str) -> str:
+    """A kind for this resource alone. Its class has no dots, which would need version 0.6.0."""
+    return POOL_KINDS + _mangled(resource.rpartition("/")[2], resource)
+
+
+def device_name(name: str) -> str:
+    return name if _VALID_NAME.fullmatch(name) else f"x{_mangled(name, name)}"
+
+
+def _mangled(readable: str, unique: str) -> str:
+    digest = hashlib.sha256(unique.encode(errors="surrogateescape")).hexdigest()
+    return f"{re.sub(r'[^A-Za-z0-9_-]', '-', readable)[:40]}-{digest[:12]}"
+
+
+class SpecFolder:
+    """The files in the host's CDI folder whose kinds start with `kinds`. No other is touched."""
+
+    def __init__(self, host: Host, kinds: str) -> None:
+        self._host = host
+        self._kinds = kinds
+
+    def has(self, kind: str) -> bool:
+        return (self._host.path(FOLDER) / _file_name(kind)).exists()
+
+    def sync(self, specs: Iterable[Spec]) -> None:
+        """Write what differs and remove what is stale."""
+        folder = self._host.path(FOLDER)
+        # A spec without devices is invalid.
+        wanted = {_file_name(spec.kind): spec for spec in specs if spec.devices}
+        for name, spec in wanted.items():
+            files.replace(folder / name, msgspec.json.format(msgspec.json.encode(spec)) + b"\n")
+        for path in folder.glob(_file_name(f"{self._kinds}*")):
+            if path.name not in wanted and self._is_ours(path.read_bytes()):
+                path.unlink(missing_ok=True)
+
+    def _is_ours(self, content: bytes) -> bool:
+        try:
+            return msgspec.json.decode(content, type=Spec).kind.startswith(self._kinds)
+        except msgspec.DecodeError:
+            return False
+
+
+def _file_name(kind: str) -> str:
+    return f"{kind.replace('/', '-')}.json"

@@ -1,0 +1,100 @@
+"""Who holds which device.
+
+Kubelet counts per resource name, never says when a device is free again, and forgets a
+force-deleted pod at once. So a hold starts with Allocate and ends only on evidence.
+"""
+
+import time
+from collections.abc import Iterable, Iterator, Set
+
+import msgspec
+
+from verbena.kubelet.assignments import Assignments, Key
+
+# Kubelet lists a device only once the pod's admission is over.
+_ADMISSION_SECONDS = 3.0
+
+
+class Hold(msgspec.Struct, frozen=True, omit_defaults=True):
+    """The agent stores these values, so fields only get added."""
+
+    resource: str
+    device: str
+    pod: str | None = None  # namespace/name
+    uid: str | None = None
+    listed_by: str | None = None  # The run of kubelet that last listed it
+    forgotten: bool = False  # Kubelet takes the device for free, yet the pod still runs.
+
+    @property
+    def holder(self) -> str:
+        return f"pod {self.pod or self.uid}" if self.pod or self.uid else "a pod"
+
+
+class Holds:
+    def __init__(self, stored: Iterable[Hold] = ()) -> None:
+        self._holds = {Key(hold.resource, hold.device): hold for hold in stored}
+        self._allocated_at = dict.fromkeys(
+            (key for key, hold in self._holds.items() if not hold.uid), time.monotonic()
+        )
+        self._ended: set[str] = set()  # Pods that linger in kubelet's checkpoint
+        self.confirmed = False  # Kubelet has answered, so a device without a hold has no pod.
+
+    def __iter__(self) -> Iterator[Hold]:
+        return iter(self._holds.values())
+
+    def __len__(self) -> int:
+        return len(self._holds)
+
+    def get(self, resource: str, device: str) -> Hold | None:
+        return self._holds.get(Key(resource, device))
+
+    def take(self, resource: str, device: str) -> None:
+        key = Key(resource, device)
+        self._holds[key] = Hold(resource, device)
+        self._allocated_at[key] = time.monotonic()
+
+    def in_doubt(self, seen: Assignments) -> set[str]:
+        """The UIDs of pods that kubelet no longer lists. `update` must know which still run."""
+        if seen.listed is None:
+            return set()
+        return {
+            hold.uid
+            for key, hold in self._holds.items()
+            if hold.uid and key not in seen.listed and not self._only_unlisted(key, hold, seen)
+        }
+
+    def update(self, seen: Assignments, running: Set[str]) -> None:
+        self._ended = (self._ended | (self.in_doubt(seen) - running)) & {*seen.recorded.values()}
+        keys = {*self._holds, *seen.recorded, *(seen.listed or ())}
+        updated = {key: self._updated(key, seen, running) for key in sorted(keys)}
+        self._holds = {key: hold for key, hold in updated.items() if hold}
+        self._allocated_at = {k: at for k, at in self._allocated_at.items() if k in self._holds}
+        self.confirmed |= seen.listed is not None
+
+    def _updated(self, key: Key, seen: Assignments, running: Set[str]) -> Hold | None:
+        hold = self._holds.get(key)
+        allocated_at = self._allocated_at.get(key, float("-inf"))
+        if allocated_at > seen.asked_at:
+            return hold  # The answer is about the previous holder.
+        uid = seen.recorded.get(key)
+        if seen.listed and key in seen.listed:
+            uid = uid or (hold.uid if hold else None)
+            return Hold(*key, seen.listed[key], uid, listed_by=seen.kubelet)
+        if hold and seen.listed is None:
+            return hold
+        if hold and hold.uid in running:
+            return msgspec.structs.replace(hold, forgotten=True)
+        if uid and uid not in self._ended:
+            return hold if hold and hold.uid == uid else Hold(*key, uid=uid)
+        if hold and not hold.listed_by and seen.asked_at < allocated_at + _ADMISSION_SECONDS:
+            return hold
+        return None
+
+    @staticmethod
+    def _only_unlisted(key: Key, hold: Hold, seen: Assignments) -> bool:
+        """Kubelet lists neither init containers nor, just after it starts, any pod at all.
+
+        Calling such a device unhealthy would make kubelet reject the pod that holds it.
+        """
+        known = seen.recorded.get(key) == hold.uid
+        return known and hold.listed_by != seen.kubelet and not hold.forgotten

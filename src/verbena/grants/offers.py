@@ -1,0 +1,154 @@
+"""What each pool offers now: the selection, with held devices kept where their pods got them."""
+
+from collections.abc import Iterable, Mapping
+
+import msgspec
+from msgspec.structs import replace
+
+from verbena.grants.grant import Grant, Terms, grant, rdma_nodes
+from verbena.grants.holds import Hold, Holds
+from verbena.inventory import health
+from verbena.inventory.model import Device, Inventory
+from verbena.pools.selection import Pool
+
+
+class Offer(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
+    """The agent stores these values, so fields only get added."""
+
+    terms: Terms
+    grant: Grant
+    numa_node: int | None = None
+    problem: str | None = None  # Why the device is unhealthy
+
+
+class PoolOffer(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
+    resource: str
+    devices: dict[str, Offer]
+    shared: bool = False
+    slots: tuple[str, ...] = ()  # A shared pool's IDs for kubelet; each stands for all devices.
+    use_cdi: bool = False
+
+    def problems(self) -> dict[str, str | None]:
+        """Every ID that kubelet is told of, with why it is unhealthy."""
+        if not self.shared:
+            return {device: offer.problem for device, offer in self.devices.items()}
+        problems = [offer.problem for offer in self.devices.values()] or ["it has no adapter"]
+        return dict.fromkeys(self.slots, problems[0] if all(problems) else None)
+
+
+def pins(holds: Iterable[Hold], inventory: Inventory) -> dict[str, str]:
+    """The `held` argument of `select`."""
+    return {hold.device: hold.resource for hold in holds if hold.device in inventory.devices}
+
+
+def offers(
+    pools: Iterable[Pool],
+    inventory: Inventory,
+    holds: Holds,
+    previous: Mapping[str, PoolOffer],
+    *,
+    use_cdi: bool = False,
+) -> dict[str, PoolOffer]:
+    """By resource. A pool that has left the config stays for as long as pods hold from it."""
+    node = _Node(inventory, holds)
+    current = {
+        pool.spec.resource: node.offer(pool, previous.get(pool.spec.resource), use_cdi)
+        for pool in pools
+    }
+    for resource, before in previous.items():
+        if resource not in current and resource in node.held:
+            current[resource] = node.retired(before)
+    return current
+
+
+class _Node:
+    def __init__(self, inventory: Inventory, holds: Holds) -> None:
+        self.inventory = inventory
+        self.confirmed = holds.confirmed
+        self.held: dict[str, dict[str, Hold]] = {}
+        for hold in holds:
+            self.held.setdefault(hold.resource, {})[hold.device] = hold
+        self.pins = pins(holds, inventory)
+        self.node_owners = {
+            path: device.id
+            for device in inventory.devices.values()
+            for rdma in device.rdma_devices
+            for path in rdma_nodes(rdma)
+        }
+
+    def offer(self, pool: Pool, before: PoolOffer | None, use_cdi: bool) -> PoolOffer:
+        spec = pool.spec
+        held = self.held.get(spec.resource, {})
+        if before and before.shared != spec.shared:
+            if any(device in held for device in before.problems()):
+                return self.retired(before)
+            before = None
+        devices = {
+            member.device.id: self._fresh(
+                member.device, Terms.of(spec, member), held.get(member.device.id), spec.shared
+            )
+            for member in pool.members
+        }
+        if before and not spec.shared:
+            devices |= self._kept(before)
+            # A driver that is gone may be back soon: show the loss as ill health.
+            for entry in pool.left_out:
+                device = entry.device
+                if not device.driver and device.id in before.devices and device.id not in self.pins:
+                    devices[device.id] = self._remembered(device.id, before.devices[device.id])
+        slots = map(str, range(pool.capacity)) if spec.shared else ()
+        return PoolOffer(
+            resource=spec.resource,
+            devices=dict(sorted(devices.items())),
+            shared=spec.shared,
+            slots=tuple(dict.fromkeys([*slots, *(held if spec.shared else ())])),
+            use_cdi=use_cdi or spec.use_cdi,
+        )
+
+    def retired(self, before: PoolOffer) -> PoolOffer:
+        if not before.shared:
+            return replace(before, devices=self._kept(before))
+        held = self.held[before.resource]
+        devices = {
+            device.id: self._fresh(device, offer.terms, None, shared=True)
+            for name, offer in before.devices.items()
+            if (device := self.inventory.devices.get(name)) and name not in self.pins
+        }
+        return replace(before, devices=devices, slots=tuple(s for s in before.slots if s in held))
+
+    def _kept(self, before: PoolOffer) -> dict[str, Offer]:
+        """The pool's held devices, on the terms that they were granted on."""
+        held = self.held.get(before.resource, {})
+        kept = {}
+        for name, offer in before.devices.items():
+            if hold := held.get(name):
+                device = self.inventory.devices.get(name)
+                if device and device.driver and (device.rdma_devices or not offer.terms.rdma):
+                    kept[name] = self._fresh(device, offer.terms, hold, shared=False)
+                else:
+                    kept[name] = self._remembered(name, offer, hold)
+        return kept
+
+    def _fresh(self, device: Device, terms: Terms, hold: Hold | None, shared: bool) -> Offer:
+        granted = grant(device, terms, self.inventory)
+        problem = self._problem(device, hold, shared)
+        if not problem and "rdma" in granted.info and "uverbs" not in granted.info["rdma"]:
+            problem = "it has no uverbs node; is ib_uverbs loaded?"
+        numa_node = device.numa_node if terms.topology else None
+        return Offer(terms=terms, grant=granted, numa_node=numa_node, problem=problem)
+
+    def _remembered(self, name: str, offer: Offer, hold: Hold | None = None) -> Offer:
+        """The last offer for a device whose nodes cannot be looked up now."""
+        device = self.inventory.devices.get(name)
+        problem = self._problem(device, hold, shared=False) if device else "it is gone"
+        # Its numbers may have gone to another adapter since.
+        nodes = offer.grant.nodes.items()
+        own = {path: source for path, source in nodes if self.node_owners.get(path, name) == name}
+        return replace(offer, grant=replace(offer.grant, nodes=own), problem=problem)
+
+    def _problem(self, device: Device, hold: Hold | None, shared: bool) -> str | None:
+        if hold and hold.forgotten:
+            return f"{hold.holder} still runs with it, although kubelet has forgotten that pod"
+        if not shared and not hold and self.confirmed and device.netdev_away:
+            return "its interface is in a network namespace, and kubelet knows of no pod there"
+        return health.problem(device, self.inventory, in_place=shared)

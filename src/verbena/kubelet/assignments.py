@@ -1,0 +1,86 @@
+"""Which pod has which device, as far as kubelet says."""
+
+import time
+from typing import NamedTuple
+
+import msgspec
+
+from verbena.kubelet import rpc
+from verbena.kubelet.proto import podresources_pb2 as pb
+from verbena.linux import files
+from verbena.linux.host import Host
+
+SOCKET = "/var/lib/kubelet/pod-resources/kubelet.sock"
+CHECKPOINT = "/var/lib/kubelet/device-plugins/kubelet_internal_checkpoint"
+PODS = "/var/lib/kubelet/pods"
+
+
+class Key(NamedTuple):
+    resource: str
+    device: str
+
+
+class Assignments(msgspec.Struct, frozen=True, kw_only=True):
+    # From PodResources, to namespace/name. None while kubelet does not answer.
+    listed: dict[Key, str] | None
+    # From the checkpoint, to the pod's UID. It has init containers too, but lags on removals.
+    recorded: dict[Key, str]
+    kubelet: str  # Differs after kubelet restarts.
+    asked_at: float  # On the monotonic clock
+
+
+class _Entry(msgspec.Struct):
+    PodUID: str
+    ResourceName: str
+    DeviceIDs: dict[str, list[str]] | None  # By NUMA node
+
+
+class _Data(msgspec.Struct):
+    PodDeviceEntries: list[_Entry] | None = None
+
+
+class _Checkpoint(msgspec.Struct):
+    Data: _Data
+
+
+async def assignments(host: Host) -> Assignments:
+    asked_at = time.monotonic()
+    socket = host.path(SOCKET)
+    kubelet = files.identity(socket)
+    listed = await _listed(host) if kubelet else None
+    if files.identity(socket) != kubelet:
+        listed = None  # It restarted meanwhile, so which run answered is unknown.
+    return Assignments(
+        listed=listed, recorded=_recorded(host), kubelet=str(kubelet), asked_at=asked_at
+    )
+
+
+async def _listed(host: Host) -> dict[Key, str] | None:
+    try:
+        async with rpc.Client(host.path(SOCKET)) as client:
+            request, reply = pb.ListPodResourcesRequest(), pb.ListPodResourcesResponse
+            answer = await client.call("/v1.PodResourcesLister/List", request, reply, timeout=2)
+    except rpc.RpcError:
+        return None
+    return {
+        Key(devices.resource_name, device): f"{pod.namespace}/{pod.name}"
+        for pod in answer.pod_resources
+        for container in pod.containers
+        for devices in container.devices
+        for device in devices.device_ids
+    }
+
+
+def _recorded(host: Host) -> dict[Key, str]:
+    try:
+        checkpoint = msgspec.json.decode(host.path(CHECKPOINT).read_bytes(), type=_Checkpoint)
+    except (OSError, msgspec.DecodeError):
+        return {}  # The format is kubelet's own affair, and PodResources is the main source.
+    pods = host.path(PODS)
+    return {
+        Key(entry.ResourceName, device): entry.PodUID
+        for entry in checkpoint.Data.PodDeviceEntries or ()
+        if (pods / entry.PodUID).is_dir()
+        for devices in (entry.DeviceIDs or {}).values()
+        for device in devices
+    }

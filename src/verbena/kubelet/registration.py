@@ -1,0 +1,162 @@
+"""Keeping one plugin socket registered with kubelet, through restarts of either side."""
+
+import asyncio
+import contextlib
+import time
+from collections.abc import Iterator
+from typing import NoReturn
+
+import structlog
+
+from verbena.kubelet import rpc
+from verbena.kubelet.proto import deviceplugin_pb2, registration_pb2
+from verbena.linux import files, sockets
+from verbena.linux.host import Host
+
+REGISTRY = "/var/lib/kubelet/plugins_registry"
+DEVICE_PLUGINS = "/var/lib/kubelet/device-plugins"
+
+_CHECK_SECONDS = 1.0
+_RETRY_SECONDS = 0.2
+_PATIENCE_SECONDS = 10.0  # For kubelet to notice a socket and open its stream
+
+
+class Registration:
+    """Serves a device plugin's `methods`, and registers whichever way this kubelet offers."""
+
+    def __init__(
+        self,
+        host: Host,
+        resource: str,
+        socket_name: str,
+        methods: rpc.Methods,
+        options: deviceplugin_pb2.DevicePluginOptions,
+    ) -> None:
+        self.socket_name = socket_name
+        self.registered = False
+        self.registrations = 0
+        self._host = host
+        self._resource = resource
+        self._options = options
+        self._log = structlog.get_logger().bind(resource=resource)
+        self._streams = 0
+        self._due = 0.0  # When to tell kubelet again, if no stream is open by then
+        self._wake = asyncio.Event()
+        self._obstacle: str | None = None
+        pb = registration_pb2
+        self._methods = {
+            **methods,
+            "/pluginregistration.Registration/GetInfo": rpc.unary(
+                pb.InfoRequest, pb.PluginInfo, self._get_info
+            ),
+            "/pluginregistration.Registration/NotifyRegistrationStatus": rpc.unary(
+                pb.RegistrationStatus, pb.RegistrationStatusResponse, self._notify
+            ),
+        }
+
+    @contextlib.contextmanager
+    def stream(self) -> Iterator[None]:
+        """Wraps ListAndWatch. Kubelet never reopens a stream: it must be asked to."""
+        self._streams += 1
+        try:
+            yield
+        finally:
+            self._streams -= 1
+            if not self._streams:
+                self._lost("kubelet's stream ended", retry_in=_RETRY_SECONDS)
+
+    async def run(self) -> NoReturn:
+        while True:
+            try:
+                await self._serve(self._folder())
+            except OSError as error:
+                self._report(error.strerror or str(error))
+                await asyncio.sleep(_RETRY_SECONDS)
+
+    def _folder(self) -> str:
+        return REGISTRY if self._host.path(REGISTRY).is_dir() else DEVICE_PLUGINS
+
+    async def _serve(self, folder: str) -> None:
+        """Serve on one socket, until someone removes it."""
+        if not self._host.path(folder).is_dir():
+            raise FileNotFoundError(f"neither {REGISTRY} nor {DEVICE_PLUGINS} exists")
+        listener = sockets.Listener(self._host.path(folder) / self.socket_name)
+        server = rpc.Server(self._methods)
+        try:
+            await server.start(listener.socket)
+            await self._keep_registered(listener, direct=folder == DEVICE_PLUGINS)
+            self._lost("its socket was removed")
+        finally:
+            self.registered = False
+            listener.unlink()
+            await server.close()
+
+    async def _keep_registered(self, listener: sockets.Listener, *, direct: bool) -> None:
+        kubelet_socket = listener.path.with_name("kubelet.sock")
+        kubelet = files.identity(kubelet_socket)
+        self._due = 0.0 if direct else time.monotonic() + _PATIENCE_SECONDS
+        while listener.in_place():
+            if direct and kubelet != (kubelet := files.identity(kubelet_socket)):
+                self._lost("kubelet restarted")
+            if not (self.registered and self._streams) and time.monotonic() >= self._due:
+                self._due = time.monotonic() + _PATIENCE_SECONDS
+                if direct:
+                    await self._register()
+                else:
+                    listener.reappear()
+            self._wake.clear()
+            with contextlib.suppress(TimeoutError):
+                async with asyncio.timeout(_CHECK_SECONDS if self.registered else _RETRY_SECONDS):
+                    await self._wake.wait()
+            if direct and not self.registered and self._folder() == REGISTRY:
+                return
+
+    async def _register(self) -> None:
+        request = deviceplugin_pb2.RegisterRequest(
+            version="v1beta1",
+            endpoint=self.socket_name,
+            resource_name=self._resource,
+            options=self._options,
+        )
+        try:
+            async with rpc.Client(self._host.path(DEVICE_PLUGINS) / "kubelet.sock") as client:
+                await client.call("/v1beta1.Registration/Register", request, deviceplugin_pb2.Empty)
+        except rpc.RpcError as error:
+            self._lost(str(error), retry_in=_RETRY_SECONDS)
+        else:
+            self._accepted()
+
+    async def _get_info(self, _: registration_pb2.InfoRequest) -> registration_pb2.PluginInfo:
+        return registration_pb2.PluginInfo(
+            type="DevicePlugin",
+            name=self._resource,
+            endpoint=f"{REGISTRY}/{self.socket_name}",
+            supported_versions=["v1alpha1", "v1beta1"],
+        )
+
+    async def _notify(
+        self, status: registration_pb2.RegistrationStatus
+    ) -> registration_pb2.RegistrationStatusResponse:
+        if status.plugin_registered:
+            self._accepted()
+        else:
+            self._lost(f"kubelet refused it: {status.error}", retry_in=2.0)
+        return registration_pb2.RegistrationStatusResponse()
+
+    def _accepted(self) -> None:
+        self.registered = True
+        self.registrations += 1
+        self._due = time.monotonic() + _PATIENCE_SECONDS
+        self._obstacle = None
+        self._log.info("pool registered")
+
+    def _lost(self, reason: str, retry_in: float = 0.0) -> None:
+        self.registered = False
+        self._due = time.monotonic() + retry_in
+        self._wake.set()
+        self._report(reason)
+
+    def _report(self, reason: str) -> None:
+        if reason != self._obstacle:
+            self._obstacle = reason
+            self._log.warning("pool not registered", reason=reason)

@@ -1,0 +1,121 @@
+"""gRPC over unix sockets. No other module knows which library does it."""
+
+import asyncio
+import contextlib
+import socket
+from collections.abc import AsyncGenerator, Awaitable, Callable, Mapping
+from pathlib import Path
+from typing import Any, TypeAlias, TypeVar, cast
+
+import grpclib.client
+import grpclib.server
+from google.protobuf.message import DecodeError, Message
+from grpclib.const import Cardinality, Handler, Status
+from grpclib.exceptions import GRPCError, ProtocolError, StreamTerminatedError
+from grpclib.protocol import H2Protocol
+
+from verbena.linux import sockets
+
+Request = TypeVar("Request", bound=Message)
+Reply = TypeVar("Reply", bound=Message)
+
+Methods: TypeAlias = Mapping[str, Handler]  # By path: /package.Service/Method
+
+
+class RpcError(Exception):
+    """Raised by a call that failed, and by a handler to refuse one."""
+
+
+def unary(
+    request: type[Request], reply: type[Reply], handle: Callable[[Request], Awaitable[Reply]]
+) -> Handler:
+    async def serve(stream: grpclib.server.Stream[Request, Reply]) -> None:
+        try:
+            await stream.send_message(await handle(await stream.recv_message() or request()))
+        except RpcError as error:
+            raise GRPCError(Status.FAILED_PRECONDITION, str(error)) from error
+
+    return Handler(serve, Cardinality.UNARY_UNARY, request, reply)
+
+
+def streaming(
+    request: type[Request], reply: type[Reply], replies: Callable[[], AsyncGenerator[Reply, None]]
+) -> Handler:
+    async def serve(stream: grpclib.server.Stream[Request, Reply]) -> None:
+        await stream.recv_message()
+        async with contextlib.aclosing(replies()) as messages:
+            async for message in messages:
+                await stream.send_message(message)
+
+    return Handler(serve, Cardinality.UNARY_STREAM, request, reply)
+
+
+class Server:
+    def __init__(self, methods: Methods) -> None:
+        self._methods = methods
+        self._server = grpclib.server.Server([self])
+
+    def __mapping__(self) -> Methods:
+        return self._methods
+
+    async def start(self, listening: socket.socket) -> None:
+        await self._server.start(sock=listening)
+
+    async def close(self) -> None:
+        self._server.close()
+        # From Python 3.12 this also waits for clients to hang up, which they need not do.
+        with contextlib.suppress(TimeoutError):
+            await asyncio.wait_for(self._server.wait_closed(), 0.2)
+
+
+class Client(grpclib.client.Channel):
+    """Connects on first use. Use as `async with Client(path) as client`."""
+
+    def __init__(self, path: Path) -> None:
+        super().__init__("localhost")
+        self._socket_path = path
+
+    async def __aenter__(self) -> "Client":
+        return self
+
+    async def _create_connection(self) -> H2Protocol:
+        # The library's own way cannot reach a path longer than sun_path.
+        _, protocol = await asyncio.get_running_loop().create_unix_connection(
+            self._protocol_factory, sock=sockets.connect(self._socket_path)
+        )
+        return protocol
+
+    async def call(
+        self, method: str, request: Message, reply: type[Reply], timeout: float = 10
+    ) -> Reply:
+        async with contextlib.aclosing(
+            self._replies(method, Cardinality.UNARY_UNARY, request, reply, timeout)
+        ) as replies:
+            received = [message async for message in replies]
+        if not received:
+            raise RpcError(f"{method}: no reply")
+        return received[0]
+
+    def watch(
+        self, method: str, request: Message, reply: type[Reply]
+    ) -> AsyncGenerator[Reply, None]:
+        return self._replies(method, Cardinality.UNARY_STREAM, request, reply, None)
+
+    async def _replies(
+        self,
+        method: str,
+        cardinality: Cardinality,
+        request: Message,
+        reply: type[Reply],
+        timeout: float | None,
+    ) -> AsyncGenerator[Reply, None]:
+        kind = cast(Any, type(request))
+        try:
+            async with self.request(method, cardinality, kind, reply, timeout=timeout) as stream:
+                await stream.send_message(request, end=True)
+                async for message in stream:
+                    yield message
+        except GRPCError as error:
+            raise RpcError(error.message or error.status.name) from error
+        except (OSError, StreamTerminatedError, ProtocolError, DecodeError) as error:
+            raise RpcError(f"{self._socket_path.name}: {error or type(error).__name__}") from error
