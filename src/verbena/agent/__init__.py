@@ -1,0 +1,1 @@
+"""The node agent: wiring and lifecycle."""

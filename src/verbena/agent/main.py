@@ -1,0 +1,89 @@
+"""The agent's life: wait for the lock, recover, serve until a signal."""
+
+import asyncio
+import contextlib
+import signal
+from collections.abc import Sequence
+
+import msgspec
+import structlog
+
+from verbena import __version__
+from verbena.agent.guard import Guard
+from verbena.agent.ledger import Ledger
+from verbena.agent.metrics import Metrics
+from verbena.agent.node import Node
+from verbena.agent.plugins import Plugins
+from verbena.agent.reload import ConfigFiles
+from verbena.findings import Finding, InputError
+from verbena.journal.folder import StateFolder
+from verbena.linux.events import watch_host
+from verbena.linux.host import Host
+from verbena.operations import endpoints
+from verbena.pools.spec import Config
+
+log = structlog.get_logger()
+
+
+class Settings(msgspec.Struct, frozen=True, kw_only=True):
+    host: Host
+    configs: Sequence[str]
+    resource_prefix: str = "intel.com"
+    use_cdi: bool = False
+    metrics_address: tuple[str, int] | None = None
+
+
+async def run(settings: Settings) -> None:
+    """Serve the node until SIGTERM, SIGINT or SIGQUIT. Raises InputError if it cannot start."""
+    config_files = ConfigFiles(settings.configs, settings.resource_prefix)
+    config = config_files.load()
+    serving = asyncio.create_task(_serve(settings, config_files, config))
+    loop = asyncio.get_running_loop()
+    for number in (signal.SIGTERM, signal.SIGINT, signal.SIGQUIT):
+        loop.add_signal_handler(number, serving.cancel)
+    loop.add_signal_handler(signal.SIGHUP, config_files.reload)
+    with contextlib.suppress(asyncio.CancelledError):
+        await serving
+    log.info("stopped")
+
+
+async def _serve(settings: Settings, config_files: ConfigFiles, config: Config) -> None:
+    host = settings.host
+    state = await _locked_state(host)
+    log.info("started", version=__version__, host_root=str(host.root), live=host.live)
+    metrics = Metrics()
+    ledger = Ledger(host, state)
+    node = Node(host, config, ledger, metrics, use_cdi=settings.use_cdi)
+    tasks = asyncio.TaskGroup()
+    plugins = Plugins(host, Guard(host, ledger, metrics, node.publish), tasks)
+    node.subscribers.append(plugins.update)
+    metrics.registrations = plugins.registrations
+    recovered = False
+
+    def obstacles() -> list[str]:
+        waiting = [name for name, r in plugins.registrations().items() if not r.registered]
+        return [f"{name} is not registered" for name in waiting] if recovered else ["starting"]
+
+    with endpoints.serving(settings.metrics_address, metrics.registry, obstacles):
+        async with tasks:
+            await node.reconcile()
+            recovered = True
+            tasks.create_task(ledger.keep_saved())
+            tasks.create_task(node.follow_host())
+            tasks.create_task(node.follow_holds())
+            tasks.create_task(watch_host(host, node.changed))
+            tasks.create_task(config_files.follow(node.configure, metrics.config_valid.set))
+
+
+async def _locked_state(host: Host) -> StateFolder:
+    state = StateFolder(host)
+    try:
+        if not state.try_lock():
+            log.info("another agent serves this node; waiting to take over")
+            while not state.try_lock():  # noqa: ASYNC110 - a blocking flock cannot be cancelled
+                await asyncio.sleep(0.05)
+    except OSError as error:
+        message = f"The agent cannot use its state folder: {error.strerror}."
+        fix = "Run it as root, with the host's /var/lib/verbena mounted writable."
+        raise InputError(Finding("state-folder", "error", str(state.path), message, fix)) from error
+    return state

@@ -1,0 +1,150 @@
+"""The level-triggered loop: take a snapshot, compute the pools, publish what differs."""
+
+import asyncio
+import contextlib
+import time
+from collections.abc import Callable, Iterable, Mapping
+from typing import NoReturn
+
+import structlog
+from msgspec.structs import replace
+
+from verbena import cdi, devinfo
+from verbena.agent.ledger import Ledger
+from verbena.agent.metrics import Metrics
+from verbena.agent.report import Reporter
+from verbena.grants.offers import PoolOffer, offers, pins
+from verbena.grants.specs import pool_spec
+from verbena.inventory.model import Inventory
+from verbena.inventory.scan import scan
+from verbena.linux.host import Host
+from verbena.linux.links import raise_link
+from verbena.pools.explain import explain
+from verbena.pools.selection import Pool, select
+from verbena.pools.spec import Config
+
+log = structlog.get_logger()
+
+_SETTLE_SECONDS = 0.1  # Events come in bursts: a new VF causes half a dozen.
+_HOLDS_SECONDS = 2.0  # Kubelet has no event for a pod giving a device back.
+_RETRY_SECONDS = 2.0
+
+
+class Node:
+    def __init__(
+        self, host: Host, config: Config, ledger: Ledger, metrics: Metrics, *, use_cdi: bool
+    ) -> None:
+        self.subscribers: list[Callable[[Mapping[str, PoolOffer]], None]] = []
+        self.inventory = Inventory(devices={})
+        self._host = host
+        self._config = config
+        self._ledger = ledger
+        self._metrics = metrics
+        self._use_cdi = use_cdi
+        self._spec_folder = cdi.SpecFolder(host, cdi.POOL_KINDS)
+        self._reporter = Reporter()
+        self._stale = asyncio.Event()
+        self._raised: set[str] = set()
+
+    def changed(self) -> None:
+        self._stale.set()
+
+    def configure(self, config: Config) -> None:
+        self._config = config
+        self.changed()
+
+    async def follow_host(self) -> NoReturn:
+        while True:
+            with contextlib.suppress(TimeoutError):
+                async with asyncio.timeout(self._config.rescan_seconds or None):
+                    await self._stale.wait()
+            await asyncio.sleep(_SETTLE_SECONDS)
+            await self.reconcile()
+
+    async def follow_holds(self) -> NoReturn:
+        while True:
+            await asyncio.sleep(_HOLDS_SECONDS)
+            if await self._ledger.refresh():
+                # A device that has just come back must be looked at again before it is offered.
+                self.changed()
+
+    async def reconcile(self) -> None:
+        self._stale.clear()
+        await self._ledger.refresh()
+        await self._scan()
+        if await self._raise_links():
+            await self._scan()
+        self.publish()
+
+    def publish(self) -> None:
+        """Never yields to the event loop, so no Allocate falls between the holds and the offers."""
+        ledger = self._ledger
+        pools = self._select()
+        before = ledger.offers
+        current = offers(pools, self.inventory, ledger.holds, before, use_cdi=self._use_cdi)
+        try:
+            # First, so that kubelet never hands out a device that the files do not describe.
+            self._write_files(current.values(), before.values())
+        except OSError as error:
+            current = {name: self._unusable(pool, error) for name, pool in current.items()}
+            asyncio.get_running_loop().call_later(_RETRY_SECONDS, self.changed)
+        ledger.set_offers(current)
+        for subscriber in self.subscribers:
+            subscriber(current)
+        self._metrics.published(current.values(), ledger.holds)
+        self._reporter.report(pools, current, explain(pools, self.inventory))
+
+    async def _scan(self) -> None:
+        started = time.monotonic()
+        self.inventory = await asyncio.to_thread(scan, self._host, ddp=self._config.needs_ddp)
+        self._metrics.scans.observe(time.monotonic() - started)
+
+    def _select(self) -> tuple[Pool, ...]:
+        return select(self._config, self.inventory, pins(self._ledger.holds, self.inventory))
+
+    async def _raise_links(self) -> bool:
+        """Once for each adapter that joins a shared pool: whoever lowers it later means to."""
+        if not any(spec.shared for spec in self._config.pools):
+            return False
+        members = [m.device for pool in self._select() if pool.spec.shared for m in pool.members]
+        netdevs = {device.id: device.netdevs[0] for device in members if device.netdevs}
+        down = [n.name for id_, n in netdevs.items() if id_ not in self._raised and n.up is False]
+        self._raised = set(netdevs)
+        for name in down:
+            try:
+                await asyncio.to_thread(raise_link, self._host, name)
+            except OSError as error:
+                log.error("cannot raise link", netdev=name, error=str(error))
+            else:
+                log.info("link raised", netdev=name)
+        return bool(down)
+
+    def _write_files(self, pools: Iterable[PoolOffer], before: Iterable[PoolOffer]) -> None:
+        held = {hold.resource for hold in self._ledger.holds}
+        self._spec_folder.sync(
+            pool_spec(pool)
+            for pool in pools
+            # A pod that got CDI names needs them for as long as its containers may restart.
+            if pool.use_cdi
+            or (pool.resource in held and self._spec_folder.has(cdi.pool_kind(pool.resource)))
+        )
+        devinfo.sync(self._host, _device_info(pools), _device_info(before))
+
+    def _unusable(self, pool: PoolOffer, error: OSError) -> PoolOffer:
+        problem = f"the agent cannot write its files: {error}"
+        devices = {
+            name: offer
+            if self._ledger.holds.get(pool.resource, name)
+            else replace(offer, problem=problem)
+            for name, offer in pool.devices.items()
+        }
+        return replace(pool, devices=devices)
+
+
+def _device_info(pools: Iterable[PoolOffer]) -> dict[str, object]:
+    return {
+        devinfo.file_name(pool.resource, name): offer.grant.device_info
+        for pool in pools
+        for name, offer in pool.devices.items()
+        if offer.grant.device_info
+    }

@@ -1,0 +1,62 @@
+"""Logs what changed from one publication to the next, and nothing twice."""
+
+from collections.abc import Iterable, Mapping
+
+import structlog
+
+from verbena.findings import Finding
+from verbena.grants.offers import PoolOffer
+from verbena.pools.selection import Pool
+
+log = structlog.get_logger()
+
+
+def log_finding(finding: Finding) -> None:
+    details = {"code": finding.code, "subject": finding.subject, "fix": finding.fix}
+    if finding.place:
+        details["place"] = finding.place
+    getattr(log, finding.severity)(finding.message, **details)
+
+
+class Reporter:
+    def __init__(self) -> None:
+        self._offers: Mapping[str, PoolOffer] = {}
+        self._findings: set[Finding] = set()
+
+    def report(
+        self, pools: Iterable[Pool], offers: Mapping[str, PoolOffer], findings: list[Finding]
+    ) -> None:
+        selections = {pool.spec.resource: pool for pool in pools}
+        for resource in self._offers.keys() - offers.keys():
+            log.info("pool removed", resource=resource)
+        for resource, offer in offers.items():
+            before = self._offers.get(resource)
+            if not before or (list(before.devices), before.slots) != (
+                list(offer.devices),
+                offer.slots,
+            ):
+                _log_members(offer, selections.get(resource))
+            _log_health(offer, before)
+        for finding in findings:
+            if finding not in self._findings:
+                log_finding(finding)
+        self._offers, self._findings = dict(offers), set(findings)
+
+
+def _log_members(offer: PoolOffer, selection: Pool | None) -> None:
+    resource = offer.resource
+    log.info("pool", resource=resource, capacity=len(offer.problems()), devices=list(offer.devices))
+    for entry in selection.left_out if selection else ():
+        reasons = [reason.message for reason in entry.reasons]
+        log.debug("left out", resource=resource, device=entry.device.id, reasons=reasons)
+
+
+def _log_health(pool: PoolOffer, before: PoolOffer | None) -> None:
+    for name, offer in pool.devices.items():
+        earlier = before.devices.get(name) if before else None
+        if offer.problem == (earlier.problem if earlier else None):
+            continue
+        if offer.problem:
+            log.warning("unhealthy", resource=pool.resource, device=name, reason=offer.problem)
+        else:
+            log.info("healthy again", resource=pool.resource, device=name)

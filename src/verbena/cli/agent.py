@@ -1,0 +1,75 @@
+"""`verbena agent`."""
+
+import asyncio
+import os
+
+import click
+
+from verbena import __version__
+from verbena.agent.main import Settings, run
+from verbena.cli import goflags
+from verbena.cli.common import host_option, prefix_option
+from verbena.cli.service import log_options, metrics_option
+from verbena.linux.host import Host
+from verbena.operations import logs
+
+# Where the old plugins' DaemonSets mount their ConfigMaps.
+_USUAL_CONFIGS = ("/etc/pcidp/config.json", "/k8s-rdma-shared-dev-plugin/config.json")
+
+
+class _GoStyleCommand(click.Command):
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        options = [p for p in self.get_params(ctx) if isinstance(p, click.Option)]
+        names = {
+            name[2:]: option.is_flag
+            for option in options
+            for name in option.opts
+            if name.startswith("--")
+        }
+        switches = {name for name, is_flag in names.items() if is_flag}
+        return super().parse_args(ctx, goflags.translate(args, switches, names.keys() - switches))
+
+
+@click.command(
+    cls=_GoStyleCommand,
+    epilog="The old plugins' flags are accepted too, with one dash or two.",
+)
+@click.option(
+    "--config",
+    "--config-file",
+    "configs",
+    multiple=True,
+    metavar="FILE",
+    help="Pool config; repeat for several. Default: where the old plugins look.",
+)
+@click.argument("more_configs", nargs=-1, metavar="")
+@click.option("--use-cdi", is_flag=True, help="Give containers their devices through CDI.")
+@prefix_option
+@host_option
+@metrics_option
+@log_options
+@click.version_option(__version__, prog_name="verbena")
+def command(
+    configs: tuple[str, ...],
+    more_configs: tuple[str, ...],
+    use_cdi: bool,
+    resource_prefix: str,
+    host: Host,
+    metrics_address: tuple[str, int] | None,
+    log_level: str,
+    log_format: str,
+) -> None:
+    """Serve this node's pools to kubelet."""
+    paths = configs + more_configs or tuple(filter(os.path.exists, _USUAL_CONFIGS))
+    if not paths:
+        usual = " nor ".join(_USUAL_CONFIGS)
+        raise click.UsageError(f"Name a config with --config; neither {usual} exists.")
+    logs.configure(log_level, as_json=log_format == "json")
+    settings = Settings(
+        host=host,
+        configs=paths,
+        resource_prefix=resource_prefix,
+        use_cdi=use_cdi,
+        metrics_address=metrics_address,
+    )
+    asyncio.run(run(settings))

@@ -1,0 +1,1 @@
+"""Kubelet's device plugin protocol, translated into offers and holds."""

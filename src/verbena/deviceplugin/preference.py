@@ -1,0 +1,32 @@
+"""Which devices kubelet should pick for a container."""
+
+from collections.abc import Mapping, Sequence, Set
+
+
+def preferred(
+    available: Sequence[str],
+    required: Sequence[str],
+    size: int,
+    numa_nodes: Mapping[str, int | None],
+    avoid: Set[str] = frozenset(),
+) -> list[str]:
+    """`size` devices, `required` among them, on as few NUMA nodes as possible.
+
+    Devices in `avoid` are the last resort.
+    """
+    chosen = list(dict.fromkeys(required))
+    rest = sorted(set(available) - set(chosen))
+    free: dict[int | None, list[str]] = {}
+    for device in rest:
+        if device not in avoid:
+            free.setdefault(numa_nodes.get(device), []).append(device)
+    used = {numa_nodes.get(device) for device in chosen}
+
+    def rank(node: int | None) -> tuple[bool, bool, bool, int]:
+        spare = len(free[node]) - (size - len(chosen))
+        # The tightest fit leaves the roomier nodes for larger requests.
+        return node not in used, spare < 0, node is None, abs(spare)
+
+    while free and len(chosen) < size:
+        chosen += free.pop(min(free, key=rank))[: size - len(chosen)]
+    return chosen + [device for device in rest if device in avoid][: max(size - len(chosen), 0)]

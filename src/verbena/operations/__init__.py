@@ -1,0 +1,1 @@
+"""Logs, metrics and probes, alike in every long-running process."""

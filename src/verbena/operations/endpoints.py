@@ -1,0 +1,72 @@
+"""/metrics, /readyz and /healthz, served off the event loop."""
+
+import contextlib
+import socket
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from http import HTTPStatus
+from http.server import BaseHTTPRequestHandler
+from socketserver import ThreadingTCPServer
+
+from prometheus_client import CONTENT_TYPE_LATEST, CollectorRegistry, generate_latest
+
+from verbena.findings import Finding, InputError
+
+
+@contextlib.contextmanager
+def serving(
+    address: tuple[str, int] | None,
+    registry: CollectorRegistry,
+    obstacles: Callable[[], Sequence[str]],
+) -> Iterator[None]:
+    """Serve at `address`, if there is one. The process is ready when it has no `obstacles`."""
+    if address is None:
+        yield
+        return
+
+    family = socket.AF_INET6 if ":" in address[0] else socket.AF_INET
+
+    class Handler(BaseHTTPRequestHandler):
+        timeout = 10
+
+        def do_GET(self) -> None:
+            path = self.path.partition("?")[0]
+            if path == "/metrics":
+                self._reply(HTTPStatus.OK, generate_latest(registry), CONTENT_TYPE_LATEST)
+            elif path == "/readyz" and (reasons := obstacles()):
+                self._reply(HTTPStatus.SERVICE_UNAVAILABLE, "\n".join([*reasons, ""]).encode())
+            elif path in ("/readyz", "/healthz"):
+                self._reply(HTTPStatus.OK, b"ok\n")
+            else:
+                self._reply(HTTPStatus.NOT_FOUND, b"try /metrics, /readyz or /healthz\n")
+
+        def _reply(self, status: HTTPStatus, body: bytes, content_type: str = "text/plain") -> None:
+            self.send_response(status)
+            self.send_header("Content-Type", content_type)
+            self.send_header("Content-Length", str(len(body)))
+            self.end_headers()
+            self.wfile.write(body)
+
+        def log_message(self, format: str, *args: object) -> None:
+            """Probes would drown the log."""
+
+    class Server(ThreadingTCPServer):
+        address_family = family
+        allow_reuse_address = True
+        daemon_threads = True
+
+        def handle_error(self, request: object, client_address: object) -> None:
+            """A client that hangs up is no fault of ours."""
+
+    try:
+        server = Server(address, Handler)
+    except OSError as error:
+        message = f"Cannot listen on {address[0]}:{address[1]}: {error.strerror}."
+        fix = "Choose a free port and an address of this machine."
+        raise InputError(Finding("usage", "error", "--metrics-address", message, fix)) from error
+    with server:
+        threading.Thread(target=server.serve_forever, args=(0.25,), daemon=True).start()
+        try:
+            yield
+        finally:
+            server.shutdown()
