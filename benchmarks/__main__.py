@@ -1,0 +1,22 @@
+"""`python -m benchmarks [AREA...]`."""
+
+import importlib
+import sys
+
+AREAS = ("agent",)
+
+
+def main() -> int:
+    if unknown := set(sys.argv[1:]) - set(AREAS):
+        print(f"No benchmark for {', '.join(unknown)}; choose from {', '.join(AREAS)}.")
+        return 2
+    missed = 0
+    for area in sys.argv[1:] or AREAS:
+        print(f"{area}:")
+        for result in importlib.import_module(f"benchmarks.{area}").measure():
+            print(f"  {result}", flush=True)
+            missed += not result.met
+    return int(missed > 0)
+
+
+sys.exit(main())

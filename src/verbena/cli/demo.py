@@ -1,0 +1,58 @@
+"""`verbena demo`."""
+
+import asyncio
+import collections
+import contextlib
+import tempfile
+from pathlib import Path
+
+import click
+from msgspec.structs import replace
+
+from verbena.cli.common import print_findings
+from verbena.demo.tour import REQUESTS, Tour, take_tour
+
+
+@click.command()
+@click.option(
+    "--keep",
+    type=click.Path(file_okay=False, path_type=Path),
+    help="Build the simulated host in this new folder and leave it there, for --host-root.",
+)
+def command(keep: Path | None) -> None:
+    """Run the agent on a simulated host and show what a pod gets."""
+    with contextlib.ExitStack() as stack:
+        if keep:
+            try:
+                keep.mkdir(parents=True)
+            except OSError as error:
+                message = f"cannot create {keep}: {error.strerror}."
+                raise click.BadParameter(message, param_hint="--keep") from error
+        root = keep or Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="verbena-")))
+        _print_tour(asyncio.run(take_tour(root)))
+    if keep:
+        click.echo(f"\nNext: verbena devices --tree --host-root {keep}")
+
+
+def _heading(text: str) -> None:
+    click.secho(f"\n{text}", bold=True)
+
+
+def _print_tour(tour: Tour) -> None:
+    kinds = collections.Counter(device.kind for device in tour.inventory.devices.values())
+    click.echo(f"The hardware is simulated: a server with {kinds['pf']} PFs and {kinds['vf']} VFs.")
+    click.echo("The agent is real, and the demo plays kubelet on its sockets.")
+
+    _heading("Pools that the agent offers")
+    for resource, ids in tour.offered.items():
+        click.echo(f"  {resource}: {len(ids)}")
+
+    asked = " and ".join(f"{count} {resource}" for resource, count in REQUESTS.items())
+    _heading(f"A pod that asks for {asked} gets")
+    for name, value in sorted(tour.variables.items()):
+        click.echo(f"  {name}={value if len(value) <= 40 else value[:36] + '...'}")
+    nodes = sorted({Path(node.path).name for edits in tour.edits for node in edits.device_nodes})
+    click.echo(f"  /dev/infiniband: {' '.join(nodes)}")
+
+    _heading("One pool in the config has a mistake")
+    print_findings(replace(f, file=f.file and Path(f.file).name) for f in tour.findings)

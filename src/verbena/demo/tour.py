@@ -1,0 +1,81 @@
+"""Runs the real agent on a simulated host, and collects what it answers."""
+
+import asyncio
+import shutil
+import sys
+from pathlib import Path
+
+import msgspec
+
+from verbena import cdi
+from verbena.demo import kubelet
+from verbena.demo.simulation import simulate
+from verbena.findings import Finding, InputError
+from verbena.inventory.model import Inventory
+from verbena.inventory.scan import scan
+from verbena.linux.host import Host
+from verbena.pools.config import load_config
+from verbena.pools.explain import explain
+from verbena.pools.selection import select
+
+REQUESTS = {"nvidia.com/rdma_vf": 2, "rdma/shared_rail1": 1}
+
+_CONFIG = Path(__file__).with_name("configs") / "pools.yaml"
+
+
+class Tour(msgspec.Struct, kw_only=True):
+    inventory: Inventory
+    findings: list[Finding]
+    offered: dict[str, list[str]] = {}  # The healthy IDs, by resource
+    granted: dict[str, list[str]] = {}
+    variables: dict[str, str] = {}
+    edits: list[cdi.Edits] = []  # What the runtime would apply to the container
+
+
+async def take_tour(root: Path) -> Tour:
+    simulate("eight-rail", root)
+    host = Host(root)
+    config_file = shutil.copy(_CONFIG, root)
+    config, findings = load_config([config_file])
+    inventory = scan(host)
+    tour = Tour(
+        inventory=inventory, findings=findings + explain(select(config, inventory), inventory)
+    )
+    command = [
+        "-m",
+        "verbena",
+        "agent",
+        "--use-cdi",
+        f"--host-root={root}",
+        f"--config={config_file}",
+    ]
+    log = root / "agent.log"
+    with log.open("wb") as stderr:
+        agent = await asyncio.create_subprocess_exec(sys.executable, *command, stderr=stderr)
+    try:
+        async with asyncio.timeout(60):
+            await _ask(host, tour)
+    except TimeoutError:
+        message = f"The agent did not answer. It logged: {log.read_text()[-2000:]}"
+        fix = "The agent needs Linux, and a temporary folder that can hold unix sockets."
+        raise InputError(Finding("demo", "error", "agent", message, fix)) from None
+    finally:
+        if agent.returncode is None:
+            agent.terminate()
+        await agent.wait()
+    return tour
+
+
+async def _ask(host: Host, tour: Tour) -> None:
+    async with kubelet.registered(host, len(REQUESTS)) as plugins:
+        specs = [
+            msgspec.json.decode(path.read_bytes(), type=cdi.Spec)
+            for path in host.path(cdi.FOLDER).glob("*.json")
+        ]
+        edits = {f"{s.kind}={d.name}": d.container_edits for s in specs for d in s.devices}
+        for resource, count in REQUESTS.items():
+            plugin = plugins[resource]
+            tour.offered[resource] = [d.ID for d in plugin.devices if d.health == "Healthy"]
+            tour.granted[resource], response = await plugin.allocate(count)
+            tour.variables |= response.envs
+            tour.edits += [edits[device.name] for device in response.cdi_devices]

@@ -1,0 +1,12 @@
+from tests.command import verbena, verbena_json
+
+
+def test_the_demo_shows_pools_a_pod_and_a_mistake(tmp_path):
+    result = verbena("demo", "--keep", tmp_path / "host")
+    assert result.returncode == 0, result.stderr
+    assert "hardware is simulated" in result.stdout
+    assert "nvidia.com/rdma_vf: 8" in result.stdout
+    assert "PCIDEVICE_NVIDIA_COM_RDMA_VF=" in result.stdout
+    assert "uverbs1 " in result.stdout
+    assert "drivers wants mlx5_ib, and it has mlx5_core" in result.stdout
+    assert len(verbena_json("devices", "--host-root", tmp_path / "host")["devices"]) == 74
