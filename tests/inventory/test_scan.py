@@ -240,7 +240,7 @@ def test_work_is_linear_and_no_folder_is_listed_twice(tmp_path, monkeypatch):
             tree.rdma(vf, f"mlx5_{n}", uverbs=n, umads=(n,))
         made = []
         with monkeypatch.context() as patch:
-            for name in ("open", "listdir", "readlink"):
+            for name in ("open", "scandir", "readlink"):
 
                 def counted(path, *rest, name=name, real=getattr(os, name)):  # noqa: B008
                     made.append((name, path))
@@ -248,8 +248,8 @@ def test_work_is_linear_and_no_folder_is_listed_twice(tmp_path, monkeypatch):
 
                 patch.setattr(os, name, counted)
             assert len(tree.scan().devices) == vfs + 1
-        listed = [path for name, path in made if name == "listdir"]
-        assert len(listed) == len(set(listed))
+        listed = [path for name, path in made if name == "scandir"]
+        assert len(listed) == len(set(listed)) > vfs
         return len(made)
 
     assert calls(40) <= 10 * calls(4)

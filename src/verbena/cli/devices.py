@@ -181,18 +181,18 @@ def _pci_id(device: Device) -> str:
 
 
 def _netdevs(device: Device) -> str:
-    return "(away)" if device.netdev_away else ",".join(netdev.name for netdev in device.netdevs)
+    return "(away)" if device.netdev_away else ", ".join(netdev.name for netdev in device.netdevs)
 
 
 def _rdma_devices(device: Device) -> str:
-    return "(away)" if device.rdma_away else ",".join(rdma.name for rdma in device.rdma_devices)
+    return "(away)" if device.rdma_away else ", ".join(rdma.name for rdma in device.rdma_devices)
 
 
 def _state(device: Device) -> str:
     """The RDMA ports' states or, without any, the netdevs'."""
     states = [port.state for rdma in device.rdma_devices for port in rdma.ports]
     states = states or [netdev.operstate for netdev in device.netdevs]
-    return ",".join(dict.fromkeys(state.lower() for state in states if state))
+    return ", ".join(dict.fromkeys(state.lower() for state in states if state))
 
 
 def _text(text: str, style: str = "") -> "Text":

@@ -6,7 +6,7 @@ A scan makes thousands of these calls, so paths are plain strings and each link 
 import errno
 import os
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Set
 from typing import TypeVar
 
 from verbena.linux.host import Host
@@ -72,15 +72,17 @@ class Folder:
     that a folder shares with those reached through `child`.
     """
 
-    __slots__ = ("_names", "_sysfs", "path", "unreadable")
+    __slots__ = ("_is_link", "_sysfs", "path", "unreadable")
 
     def __init__(self, sysfs: Sysfs, path: str, unreadable: set[str]) -> None:
         self._sysfs = sysfs
-        self._names: list[str] | None = None
+        self._is_link: dict[str, bool] | None = None  # By entry, once listed
         self.path = path  # Resolved, as the host sees it
         self.unreadable = unreadable
 
     def child(self, path: str) -> "Folder":
+        if self._is_link and self._is_link.get(path) is False:  # Saves most readlink calls.
+            return Folder(self._sysfs, f"{self.path}/{path}", self.unreadable)
         return Folder(self._sysfs, self._sysfs.resolve(self.path, path), self.unreadable)
 
     def apart(self, path: str) -> "Folder":
@@ -90,21 +92,27 @@ class Folder:
     def exists(self) -> bool:
         return os.path.isdir(self._sysfs.root + self.path)
 
-    def names(self, field: str | None = None) -> list[str]:
+    def names(self, field: str | None = None) -> Set[str]:
         """The entries, in no order. The folder is listed only once."""
-        if self._names is None:
-            try:
-                self._names = os.listdir(self._sysfs.root + self.path or "/")
-            except (OSError, ValueError) as error:  # ValueError is for a NUL in the path.
-                self._names = []
-                if field and getattr(error, "errno", None) not in _GONE:
+        if self._is_link is None:
+            self._is_link = self._list(field)
+        return self._is_link.keys()
+
+    def _list(self, field: str | None) -> dict[str, bool]:
+        try:
+            with os.scandir(self._sysfs.root + self.path or "/") as entries:
+                is_link = {entry.name: entry.is_symlink() for entry in entries}
+        except (OSError, ValueError) as error:  # ValueError is for a NUL in the path.
+            if field and getattr(error, "errno", None) not in _GONE:
+                self.unreadable.add(field)
+            return {}
+        # Linux allows any bytes in an interface's name; JSON and protobuf do not.
+        if not "".join(is_link).isascii():
+            for name in list(filter(_UNDECODABLE.search, is_link)):
+                del is_link[name]
+                if field:
                     self.unreadable.add(field)
-            # Linux allows any bytes in an interface's name; JSON and protobuf do not.
-            if not "".join(self._names).isascii():
-                if field and any(map(_UNDECODABLE.search, self._names)):
-                    self.unreadable.add(field)
-                self._names = [name for name in self._names if not _UNDECODABLE.search(name)]
-        return self._names
+        return is_link
 
     def link(self, name: str) -> str | None:
         """The last part of a link's target, which need not exist."""
