@@ -1,0 +1,1 @@
+"""A real one-node Kubernetes cluster in private namespaces. See docs/lab.md."""
