@@ -4,8 +4,6 @@ import asyncio
 import time
 from collections.abc import Callable, Sequence
 
-import structlog
-
 from verbena.agent.ledger import Ledger
 from verbena.agent.metrics import Metrics
 from verbena.grants.holds import Hold
@@ -13,8 +11,7 @@ from verbena.grants.offers import PoolOffer
 from verbena.kubelet.rpc import RpcError
 from verbena.linux.host import Host
 from verbena.linux.processes import pod_is_running
-
-log = structlog.get_logger()
+from verbena.logs import log
 
 # Kubelet admits no other pod meanwhile. It gives a force-deleted one a few seconds to stop.
 _PATIENCE_SECONDS = 35.0

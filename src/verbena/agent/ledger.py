@@ -5,7 +5,6 @@ import time
 from collections.abc import Iterable
 from typing import NoReturn, TypeVar
 
-import structlog
 from msgspec.structs import replace
 
 from verbena.grants.holds import Hold, Holds
@@ -14,8 +13,7 @@ from verbena.journal.folder import Record, StateFolder, UnreadableRecordError
 from verbena.kubelet.assignments import assignments
 from verbena.linux.host import Host
 from verbena.linux.processes import pod_is_running
-
-log = structlog.get_logger()
+from verbena.logs import log
 
 T = TypeVar("T")
 

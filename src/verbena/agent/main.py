@@ -6,9 +6,8 @@ import signal
 from collections.abc import Sequence
 
 import msgspec
-import structlog
 
-from verbena import __version__
+from verbena import __version__, endpoints
 from verbena.agent.guard import Guard
 from verbena.agent.ledger import Ledger
 from verbena.agent.metrics import Metrics
@@ -19,10 +18,8 @@ from verbena.findings import Finding, InputError
 from verbena.journal.folder import StateFolder
 from verbena.linux.events import watch_host
 from verbena.linux.host import Host
-from verbena.operations import endpoints
+from verbena.logs import log
 from verbena.pools.spec import Config
-
-log = structlog.get_logger()
 
 
 class Settings(msgspec.Struct, frozen=True, kw_only=True):

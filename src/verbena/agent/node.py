@@ -6,7 +6,6 @@ import time
 from collections.abc import Callable, Iterable, Mapping
 from typing import NoReturn
 
-import structlog
 from msgspec.structs import replace
 
 from verbena import cdi, devinfo
@@ -19,11 +18,10 @@ from verbena.inventory.model import Inventory
 from verbena.inventory.scan import scan
 from verbena.linux.host import Host
 from verbena.linux.links import raise_link
+from verbena.logs import log
 from verbena.pools.explain import explain
 from verbena.pools.selection import Pool, select
 from verbena.pools.spec import Config
-
-log = structlog.get_logger()
 
 _SETTLE_SECONDS = 0.1  # Events come in bursts: a new VF causes half a dozen.
 _HOLDS_SECONDS = 2.0  # Kubelet has no event for a pod giving a device back.

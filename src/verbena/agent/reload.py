@@ -5,15 +5,12 @@ import contextlib
 from collections.abc import Callable, Sequence
 from typing import NoReturn
 
-import structlog
-
 from verbena.agent.report import log_finding
 from verbena.findings import InputError
 from verbena.linux import files
+from verbena.logs import log
 from verbena.pools.config import load_config
 from verbena.pools.spec import Config
-
-log = structlog.get_logger()
 
 # A stat follows links, so polling sees an edit, a rename and a ConfigMap's swap of ..data alike.
 _POLL_SECONDS = 0.5

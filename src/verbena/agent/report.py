@@ -2,13 +2,10 @@
 
 from collections.abc import Iterable, Mapping
 
-import structlog
-
 from verbena.findings import Finding
 from verbena.grants.offers import PoolOffer
+from verbena.logs import log
 from verbena.pools.selection import Pool
-
-log = structlog.get_logger()
 
 
 def log_finding(finding: Finding) -> None:

@@ -5,13 +5,12 @@ import os
 
 import click
 
-from verbena import __version__
+from verbena import __version__, logs
 from verbena.agent.main import Settings, run
 from verbena.cli import goflags
 from verbena.cli.common import host_option, prefix_option
 from verbena.cli.service import log_options, metrics_option
 from verbena.linux.host import Host
-from verbena.operations import logs
 
 # Where the old plugins' DaemonSets mount their ConfigMaps.
 _USUAL_CONFIGS = ("/etc/pcidp/config.json", "/k8s-rdma-shared-dev-plugin/config.json")

@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 import click
 
-from verbena.operations.logs import LEVELS
+from verbena.logs import LEVELS
 
 # The stock DaemonSets pass 10 for ordinary logs.
 _DEBUG_VERBOSITY = 11

@@ -6,12 +6,11 @@ import time
 from collections.abc import Iterator
 from typing import NoReturn
 
-import structlog
-
 from verbena.kubelet import rpc
 from verbena.kubelet.proto import deviceplugin_pb2, registration_pb2
 from verbena.linux import files, sockets
 from verbena.linux.host import Host
+from verbena.logs import log
 
 REGISTRY = "/var/lib/kubelet/plugins_registry"
 DEVICE_PLUGINS = "/var/lib/kubelet/device-plugins"
@@ -38,7 +37,7 @@ class Registration:
         self._host = host
         self._resource = resource
         self._options = options
-        self._log = structlog.get_logger().bind(resource=resource)
+        self._log = log.bind(resource=resource)
         self._streams = 0
         self._due = 0.0  # When to tell kubelet again, if no stream is open by then
         self._wake = asyncio.Event()

@@ -5,8 +5,17 @@ import logging
 import sys
 
 import msgspec
-import structlog
-from structlog.typing import EventDict, WrappedLogger
+
+# structlog loads rich for a renderer that is never used here: a fifth of the agent's start-up.
+_hidden = sys.modules.setdefault("rich", None) is None  # type: ignore[arg-type]
+try:
+    import structlog
+    from structlog.typing import EventDict, FilteringBoundLogger, WrappedLogger
+finally:
+    if _hidden:
+        del sys.modules["rich"]
+
+log: FilteringBoundLogger = structlog.get_logger()
 
 LEVELS = {
     "debug": logging.DEBUG,
@@ -27,9 +36,7 @@ class _Stderr:
 
 class _FromLibraries(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
-        structlog.get_logger().log(
-            record.levelno, record.getMessage(), logger=record.name, exc_info=record.exc_info
-        )
+        log.log(record.levelno, record.getMessage(), logger=record.name, exc_info=record.exc_info)
 
 
 def _json(logger: WrappedLogger, method: str, event: EventDict) -> str:

@@ -1,1 +1,0 @@
-"""Logs, metrics and probes, alike in every long-running process."""
