@@ -3,6 +3,7 @@
 import os
 import shutil
 from collections.abc import Generator, Iterator
+from pathlib import Path
 
 import pytest
 
@@ -10,6 +11,7 @@ from lab import gates
 from lab.cluster import Cluster
 from lab.errors import Unavailable
 from lab.processes import tail
+from tests.lab.simulated import SimulatedNode
 
 RUNNING = pytest.StashKey[Cluster]()
 STARTED = pytest.StashKey[float]()
@@ -60,3 +62,10 @@ def pytest_runtest_makereport(
             report.sections.append((f"End of {log.name}", tail(log)))
         report.sections.append(("Whole logs", "in lab-logs, under pytest's temporary folder"))
     return report
+
+
+@pytest.fixture
+def simulated(cluster: Cluster, tmp_path: Path) -> Iterator[SimulatedNode]:
+    node = SimulatedNode(cluster, tmp_path)
+    yield node
+    node.close()
