@@ -38,8 +38,9 @@ def explain(pools: Iterable[Pool], inventory: Inventory) -> list[Finding]:
 def listing(names: Iterable[str], most: int = 4) -> str:
     """`a, b, c, d and 3 more`."""
     unique = list(dict.fromkeys(names))
-    rest = f" and {len(unique) - most} more" if len(unique) > most else ""
-    return ", ".join(unique[:most]) + rest
+    if len(unique) <= most + 1:
+        return ", ".join(unique)
+    return f"{', '.join(unique[:most])} and {len(unique) - most} more"
 
 
 def _finding(
