@@ -28,10 +28,6 @@ def explain(pools: Iterable[Pool], inventory: Inventory) -> list[Finding]:
         findings += _pfs_among_vfs(pool)
         if not pool.members:
             findings += _empty(pool)
-        elif not pool.capacity:
-            message = "The pool has adapters, but rdmaHcaMax is 0 or missing, so it has no slots."
-            fix = "Set rdmaHcaMax to the number of pods that may share them."
-            findings.append(_finding(pool, "no-slots", message, fix))
     return findings
 
 

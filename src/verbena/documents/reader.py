@@ -1,0 +1,81 @@
+"""Files and embedded strings, as lists of documents."""
+
+import contextlib
+import os
+from collections.abc import Iterable, Iterator
+
+from verbena.documents.json_parser import is_json, parse_json
+from verbena.documents.limits import Limits
+from verbena.documents.nodes import Mapping, Node, Scalar, Sequence
+from verbena.documents.origin import Origin, refusal
+from verbena.documents.text import decode, read_bytes, tidy
+from verbena.findings import Finding, InputError
+
+_DEFAULTS = Limits()
+
+
+class Reader:
+    """Reads one command's input. What is unusable raises `InputError`; the rest is `warnings`."""
+
+    def __init__(self, limits: Limits = _DEFAULTS) -> None:
+        self.warnings: list[Finding] = []
+        self._limits = limits
+        self._aliased = 0
+
+    def file(self, path: str | os.PathLike[str]) -> list[Node]:
+        """A file's documents, at least one, with each `kind: List` replaced by its items.
+
+        The path `-` is standard input.
+        """
+        path = os.fspath(path)
+        # A name that is not UTF-8 could not be printed in a finding.
+        file = "<stdin>" if path == "-" else os.fsencode(path).decode(errors="replace")
+        text = decode(read_bytes(path, file, self._limits.size), file, self.warnings)
+        documents = list(_objects(self._parse(text, Origin(file))))
+        if not documents:
+            fix = "Check that it is the right file, and that whatever wrote it succeeded."
+            raise refusal("empty", file, None, "The file is empty, or lists nothing.", fix)
+        return documents
+
+    def embedded(self, string: Scalar) -> list[Node]:
+        """The documents inside a string, such as a ConfigMap's value, on the outer file's lines."""
+        if string.unfolded is not None and is_json(string.unfolded):
+            # JSON reads the same unfolded, unless one of its own strings was wrapped.
+            with contextlib.suppress(InputError):
+                return self._parse(string.unfolded, Origin(string.file, string.line))
+        if string.style == "literal":
+            origin = Origin(string.file, string.line + 1)
+        else:
+            origin = Origin(string.file, string.line, step=0)
+        return self._parse(tidy(string.text), origin)
+
+    def _parse(self, text: str, origin: Origin) -> list[Node]:
+        if is_json(text):
+            return parse_json(text, origin, self._limits.depth, self.warnings)
+        # Importing PyYAML takes longer than reading a config, and JSON does not need it.
+        from verbena.documents.yaml_parser import YamlParser
+
+        parser = YamlParser(text, origin, self._limits, self._aliased)
+        try:
+            documents = parser.documents()
+        finally:
+            self._aliased = parser.aliased
+        return [node for node in documents if not (isinstance(node, Scalar) and node.is_null)]
+
+
+def _objects(documents: Iterable[Node]) -> Iterator[Node]:
+    for node in documents:
+        if isinstance(node, Mapping) and (kind := node.text("kind") or "").endswith("List"):
+            items = node.entries.get("items")
+            if isinstance(items, Sequence):
+                yield from _objects(_with_kind(item, kind[:-4]) for item in items.items)
+                continue
+        yield node
+
+
+def _with_kind(item: Node, kind: str) -> Node:
+    """The API server leaves `kind` out of the items of a typed list, such as a ConfigMapList."""
+    if not kind or not isinstance(item, Mapping) or "kind" in item.entries:
+        return item
+    entries = {**item.entries, "kind": Scalar(item.file, item.line, kind)}
+    return Mapping(item.file, item.line, entries, {**item.key_lines, "kind": item.line})

@@ -1,0 +1,97 @@
+"""Several files, as one config."""
+
+import contextlib
+import os
+from collections.abc import Iterable, Sequence
+
+from verbena.documents import Reader
+from verbena.findings import Finding, InputError, worst_first
+from verbena.pools.config import names
+from verbena.pools.config.fields import Report, TooManyFindings
+from verbena.pools.config.sources import Collector
+from verbena.pools.spec import Config, PoolSpec
+
+
+def load_config(
+    paths: Sequence[str | os.PathLike[str]], *, resource_prefix: str = "intel.com"
+) -> tuple[Config, list[Finding]]:
+    """The pools in `paths`, and the findings that leave them usable.
+
+    Raises `InputError`, with every finding, if any file is unusable. `resource_prefix` is for
+    exclusive pools that name none.
+    """
+    reader, report = Reader(), Report()
+    collector = Collector(reader, report, resource_prefix)
+    with contextlib.suppress(TooManyFindings):
+        if problem := names.prefix_problem(resource_prefix):
+            report.add(Finding("bad-name", "error", "--resource-prefix", *problem), fatal=True)
+        if not paths:
+            message, fix = "No config file is given.", "Name one with --config."
+            report.add(Finding("no-pools", "error", "--config", message, fix), fatal=True)
+        for path in _distinct(paths):
+            _read(path, reader, collector, report)
+        _check_names(collector.pools, report)
+    findings = worst_first([*reader.warnings, *report.findings])
+    if report.refusals:
+        raise InputError(*findings)
+    pools = tuple(collector.pools)
+    if not collector.intervals:
+        return Config(pools=pools), findings
+    # One scan serves every pool, so the file that wants it soonest decides.
+    seconds = min(filter(None, collector.intervals), default=0)
+    return Config(pools=pools, rescan_seconds=seconds), findings
+
+
+def _distinct(paths: Iterable[str | os.PathLike[str]]) -> Iterable[str]:
+    found: dict[str, str] = {}
+    for given in paths:
+        path = os.fspath(given)
+        found.setdefault(path if path == "-" else os.path.realpath(path), path)
+    return found.values()
+
+
+def _read(path: str, reader: Reader, collector: Collector, report: Report) -> None:
+    try:
+        documents = reader.file(path)
+    except InputError as error:
+        report.absorb(error)
+        return
+    before = len(collector.pools), report.refusals
+    for document in documents:
+        collector.document(document)
+    if (len(collector.pools), report.refusals) == before:
+        file, line = documents[0].file, documents[0].line
+        fix = (
+            "List one under resourceList or configList: bare, in a ConfigMap or in a "
+            "NicClusterPolicy. In Helm values, give a device plugin deploy: true."
+        )
+        finding = Finding("no-pools", "error", file, "The file defines no pools.", fix, file, line)
+        report.add(finding, fatal=True)
+
+
+def _check_names(pools: Iterable[PoolSpec], report: Report) -> None:
+    resources: dict[str, PoolSpec] = {}
+    variables: dict[str, PoolSpec] = {}
+    for pool in pools:
+        if names.name_problem(pool.name):
+            continue
+        variable = f"PCIDEVICE_{pool.prefix}_{pool.name}".upper().replace(".", "_")
+        if (first := resources.setdefault(pool.resource, pool)) is not pool:
+            message = f"This resource is defined twice: at {_where(first)} and at {_where(pool)}."
+            fix = "Rename or remove one of the two pools."
+            code, fatal = "duplicate-pool", True
+        elif not pool.shared and (first := variables.setdefault(variable, pool)) is not pool:
+            message = f"A container that also gets {first.resource} has only one {variable}."
+            fix = "Make the names differ by more than case, dots and underscores."
+            code, fatal = "variable-clash", False
+        else:
+            continue
+        file, line = pool.place.file, pool.place.line
+        finding = Finding(
+            code, "error" if fatal else "warning", pool.resource, message, fix, file, line
+        )
+        report.add(finding, fatal=fatal)
+
+
+def _where(pool: PoolSpec) -> str:
+    return f"{pool.place.file}:{pool.place.line}"
