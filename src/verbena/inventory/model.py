@@ -100,6 +100,9 @@ class Inventory(_Value, frozen=True, kw_only=True):
     # /dev/vhost-* and /dev/net/tun.
     nodes: frozenset[str] = frozenset()
     rdma_netns_mode: Literal["shared", "exclusive"] | None = None
+    # Those of infiniband, infiniband_verbs and infiniband_mad that /sys/class has, each with its
+    # `abi_version` if it has one.
+    rdma_classes: dict[str, int | None] = {}
 
     def parent_of(self, device: Device) -> Device | None:
         return self.devices.get(device.parent) if device.parent else None

@@ -35,7 +35,10 @@ def scan(host: Host, *, ddp: bool = False) -> Inventory:
     if ddp and host.live:
         devices = _with_ddp_profiles(devices)
     return Inventory(
-        devices=devices, nodes=frozenset(_nodes(sysfs)), rdma_netns_mode=_netns_mode(host, sysfs)
+        devices=devices,
+        nodes=frozenset(_nodes(sysfs)),
+        rdma_netns_mode=_netns_mode(host, sysfs),
+        rdma_classes=_rdma_classes(sysfs),
     )
 
 
@@ -178,6 +181,14 @@ def _nodes(sysfs: Sysfs) -> Iterator[str]:
         yield from (f"{folder}/{n}" for n in names if n != "devices" and not n.startswith("by-"))
     if "tun" in sysfs.folder("/dev/net").names():
         yield "/dev/net/tun"
+
+
+def _rdma_classes(sysfs: Sysfs) -> dict[str, int | None]:
+    return {
+        name: folder.read("abi_version", "rdma_classes", int)
+        for name in ("infiniband", "infiniband_verbs", "infiniband_mad")
+        if (folder := sysfs.folder(f"/sys/class/{name}")).exists()
+    }
 
 
 def _netns_mode(host: Host, sysfs: Sysfs) -> Literal["shared", "exclusive"] | None:
