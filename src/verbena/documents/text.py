@@ -18,6 +18,7 @@ _MARKS = (
 _CONTROL = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\x7f]")
 _ODD_SPACE = re.compile("[\u00a0\u2000-\u200a\u202f\u3000]")
 _INVISIBLE = re.compile("[\u200b\u2060\ufeff]")
+_FENCED = re.compile(r"(\s*)```\w* *(\n.*\n) *```\s*", re.DOTALL)
 _FIXES = {
     errno.ENOENT: "Check the path, and that the file is mounted if this runs in a container.",
     errno.EISDIR: "Name the files in the folder instead.",
@@ -67,7 +68,9 @@ def decode(raw: bytes, file: str, warnings: list[Finding]) -> str:
         raise refusal("not-text", file, line, message, f"Check that it is the right file. {fix}")
     if guess:
         warnings.append(guess)
-    return text
+    # Text copied from Markdown; the opening fence's line stays, blank, to keep the numbering.
+    fenced = _FENCED.fullmatch(text)
+    return fenced[1] + fenced[2] if fenced else text
 
 
 def tidy(text: str) -> str:

@@ -28,6 +28,8 @@ def explain(error: yaml.YAMLError, text: str, origin: Origin, depth: int) -> Inp
 
     if source.startswith(("<<<<<<<", "=======", ">>>>>>>")):
         message, fix = "This is a merge conflict's marker.", "Resolve the conflict."
+    elif source.lstrip().startswith("```"):
+        message, fix = "This is a Markdown fence.", "Keep only what is between the fences."
     elif source.lstrip(" -").startswith("\t") and "flow" not in context:
         message, fix = "This line is indented with a tab, which YAML forbids.", "Use spaces."
     elif "{{" in source:

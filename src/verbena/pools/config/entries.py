@@ -96,7 +96,8 @@ def _named(fields: Fields, level: keys.Level, prefix: str) -> PoolSpec:
         fields.subject = f"{prefix}/{name}"
     fields.check_keys(level)
     pool = PoolSpec(prefix=prefix, name=name, selectors=(), place=fields.place(key))
-    return replace(pool, **{field: fields.flag(flag) for flag, field in keys.OWN_FLAGS.items()})
+    written = [flag for flag in keys.OWN_FLAGS if fields.get(flag) is not None]
+    return replace(pool, **{keys.OWN_FLAGS[flag]: fields.flag(flag) for flag in written})
 
 
 def _device_type(fields: Fields) -> DeviceType:

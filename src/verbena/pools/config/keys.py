@@ -7,6 +7,10 @@ from verbena.findings import nearest
 # Verbena's own switches, as key: `PoolSpec` field. Every kind of pool entry takes them.
 OWN_FLAGS = {
     "allowUplink": "allow_uplink",
+    "isolate": "isolate",
+    "verbsOnly": "verbs_only",
+    "memlock": "memlock",
+    "podEnv": "pod_env",
 }
 
 _NET, _ACCELERATOR, _AUX = DEVICE_TYPES = ("netDevice", "accelerator", "auxNetDevice")

@@ -4,10 +4,10 @@ import contextlib
 import os
 from collections.abc import Iterable, Sequence
 
-from verbena.documents import Reader
+from verbena.documents import Mapping, Reader
 from verbena.findings import Finding, InputError, worst_first
 from verbena.pools.config import names
-from verbena.pools.config.fields import Report, TooManyFindings
+from verbena.pools.config.fields import Report, TooManyFindings, quote
 from verbena.pools.config.sources import Collector
 from verbena.pools.spec import Config, PoolSpec
 
@@ -65,8 +65,10 @@ def _read(path: str, reader: Reader, collector: Collector, report: Report) -> No
             "List one under resourceList or configList: bare, in a ConfigMap or in a "
             "NicClusterPolicy. In Helm values, give a device plugin deploy: true."
         )
-        finding = Finding("no-pools", "error", file, "The file defines no pools.", fix, file, line)
-        report.add(finding, fatal=True)
+        kinds = {node.text("kind") for node in documents if isinstance(node, Mapping)}
+        listed = ", ".join(map(quote, sorted(filter(None, kinds))[:8]))
+        message = "The file defines no pools" + (f" in its objects: {listed}." if listed else ".")
+        report.add(Finding("no-pools", "error", file, message, fix, file, line), fatal=True)
 
 
 def _check_names(pools: Iterable[PoolSpec], report: Report) -> None:
