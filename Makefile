@@ -2,7 +2,8 @@ PYTHON ?= python3
 BIN := .venv/bin
 UV := $(BIN)/uv
 
-BUILD_INPUTS := pyproject.toml requirements.lock hatch_build.py $(shell find src -name '*.proto')
+BUILD_INPUTS := pyproject.toml requirements.lock hatch_build.py $(wildcard shim/*) \
+	$(shell find src -name '*.proto')
 
 .PHONY: setup demo test lint lab lab-down test-lab bench lock clean
 
@@ -28,6 +29,7 @@ lint: setup
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+	$(CC) -std=c11 -Wall -Wextra -Wconversion -Werror -fsyntax-only shim/*.c
 
 lab: setup
 	$(BIN)/python -m lab up

@@ -1,0 +1,29 @@
+/* The shim: the one program that Verbena puts on the host. It is static, so the host needs nothing. */
+#ifndef SHIM_H
+#define SHIM_H
+
+#define _GNU_SOURCE
+#include <stdbool.h>
+#include <stddef.h>
+
+/* Bytes that are not NUL-terminated. `at` is NULL for "none". */
+struct span {
+	const char *at;
+	size_t size;
+};
+
+/* io.c */
+_Noreturn void die(const char *format, ...) __attribute__((format(printf, 1, 2)));
+/* Everything up to the end of the file; none, with errno set, past `limit` bytes or on an error. */
+struct span read_all(int fd, size_t limit);
+bool write_all(int fd, const void *data, size_t size);
+
+/* json.c: just enough to pick a value out of a document. */
+struct span json_member(struct span object, const char *key);
+/* False unless `value` is a string that fits in `size` bytes with its NUL. */
+bool json_string(struct span value, char *text, size_t size);
+
+/* view.c */
+int view_main(int count, char **words);
+
+#endif
