@@ -27,9 +27,24 @@ class DeviceNode(_Wire, frozen=True):
     permissions: str | None = None
 
 
+class Mount(_Wire, frozen=True):
+    host_path: str
+    container_path: str
+    type: str | None = None
+    options: tuple[str, ...] = ()
+
+
+class Hook(_Wire, frozen=True):
+    hook_name: str
+    path: str
+    args: tuple[str, ...] = ()
+
+
 class Edits(_Wire, frozen=True):
     env: tuple[str, ...] = ()
     device_nodes: tuple[DeviceNode, ...] = ()
+    mounts: tuple[Mount, ...] = ()
+    hooks: tuple[Hook, ...] = ()
 
 
 class Device(_Wire, frozen=True):
@@ -46,9 +61,14 @@ class Spec(_Wire, frozen=True):
 def spec(kind: str, devices: Iterable[Device]) -> Spec:
     """A spec in the lowest version that can express it, which the most runtimes accept."""
     ordered = tuple(sorted(devices, key=lambda device: device.name))
-    nodes = [node for device in ordered for node in device.container_edits.device_nodes]
-    newer = any(d.name[0].isdigit() for d in ordered) or any(node.host_path for node in nodes)
-    return Spec("0.5.0" if newer else "0.3.0", kind, ordered)
+    return Spec(max(map(_lowest_version, ordered), default="0.3.0"), kind, ordered)
+
+
+def _lowest_version(device: Device) -> str:
+    edits = device.container_edits
+    if device.name[0].isdigit() or any(node.host_path for node in edits.device_nodes):
+        return "0.5.0"
+    return "0.4.0" if any(mount.type for mount in edits.mounts) else "0.3.0"
 
 
 @functools.lru_cache(maxsize=1024)

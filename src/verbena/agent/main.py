@@ -3,36 +3,27 @@
 import asyncio
 import contextlib
 import signal
-from collections.abc import Sequence
 
-import msgspec
-
-from verbena import __version__, endpoints
+from verbena import __version__, endpoints, shim
 from verbena.agent.guard import Guard
 from verbena.agent.ledger import Ledger
 from verbena.agent.metrics import Metrics
 from verbena.agent.node import Node
 from verbena.agent.plugins import Plugins
 from verbena.agent.reload import ConfigFiles
+from verbena.agent.settings import Settings
 from verbena.findings import Finding, InputError
 from verbena.journal.folder import StateFolder
 from verbena.linux.events import watch_host
 from verbena.linux.host import Host
 from verbena.logs import log
+from verbena.nri.plugin import NriPlugin
 from verbena.pools.spec import Config
-
-
-class Settings(msgspec.Struct, frozen=True, kw_only=True):
-    host: Host
-    configs: Sequence[str]
-    resource_prefix: str = "intel.com"
-    use_cdi: bool = False
-    metrics_address: tuple[str, int] | None = None
 
 
 async def run(settings: Settings) -> None:
     """Serve the node until SIGTERM, SIGINT or SIGQUIT. Raises InputError if it cannot start."""
-    config_files = ConfigFiles(settings.configs, settings.resource_prefix)
+    config_files = ConfigFiles(settings)
     config = config_files.load()
     serving = asyncio.create_task(_serve(settings, config_files, config))
     loop = asyncio.get_running_loop()
@@ -48,12 +39,15 @@ async def _serve(settings: Settings, config_files: ConfigFiles, config: Config) 
     host = settings.host
     state = await _locked_state(host)
     log.info("started", version=__version__, host_root=str(host.root), live=host.live)
+    _install_shim(host)
     metrics = Metrics()
     ledger = Ledger(host, state)
-    node = Node(host, config, ledger, metrics, use_cdi=settings.use_cdi)
+    node = Node(host, config, ledger, metrics)
     tasks = asyncio.TaskGroup()
     plugins = Plugins(host, Guard(host, ledger, metrics, node.publish), tasks)
-    node.subscribers.append(plugins.update)
+    nri = NriPlugin(host)
+    node.subscribers += [nri.update, plugins.update]
+    metrics.nri_connected.set_function(lambda: nri.connected)
     metrics.registrations = plugins.registrations
     recovered = False
 
@@ -63,6 +57,7 @@ async def _serve(settings: Settings, config_files: ConfigFiles, config: Config) 
 
     with endpoints.serving(settings.metrics_address, metrics.registry, obstacles):
         async with tasks:
+            tasks.create_task(nri.run())
             await node.reconcile()
             recovered = True
             tasks.create_task(ledger.keep_saved())
@@ -70,6 +65,13 @@ async def _serve(settings: Settings, config_files: ConfigFiles, config: Config) 
             tasks.create_task(node.follow_holds())
             tasks.create_task(watch_host(host, node.changed))
             tasks.create_task(config_files.follow(node.configure, metrics.config_valid.set))
+
+
+def _install_shim(host: Host) -> None:
+    try:
+        shim.install(host)
+    except OSError as error:
+        log.warning("the shim is not installed", error=str(error))
 
 
 async def _locked_state(host: Host) -> StateFolder:

@@ -24,6 +24,9 @@ class Metrics:
             "verbena_config_valid", "0 while an older config stays in force.", registry=registry
         )
         self.config_valid.set(1)
+        self.nri_connected = Gauge(
+            "verbena_nri_connected", "1 while the runtime consults the agent.", registry=registry
+        )
         ProcessCollector(registry=registry)
         registry.register(self)
 

@@ -3,17 +3,17 @@
 import asyncio
 import contextlib
 import time
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from typing import NoReturn
 
 from msgspec.structs import replace
 
-from verbena import cdi, devinfo
+from verbena import cdi, devinfo, shim
 from verbena.agent.ledger import Ledger
 from verbena.agent.metrics import Metrics
 from verbena.agent.report import Reporter
 from verbena.grants.offers import PoolOffer, offers, pins
-from verbena.grants.specs import pool_spec
+from verbena.grants.specs import any_isolated, pool_spec
 from verbena.inventory.model import Inventory
 from verbena.inventory.scan import scan
 from verbena.linux.host import Host
@@ -29,16 +29,13 @@ _RETRY_SECONDS = 2.0
 
 
 class Node:
-    def __init__(
-        self, host: Host, config: Config, ledger: Ledger, metrics: Metrics, *, use_cdi: bool
-    ) -> None:
+    def __init__(self, host: Host, config: Config, ledger: Ledger, metrics: Metrics) -> None:
         self.subscribers: list[Callable[[Mapping[str, PoolOffer]], None]] = []
         self.inventory = Inventory(devices={})
         self._host = host
         self._config = config
         self._ledger = ledger
         self._metrics = metrics
-        self._use_cdi = use_cdi
         self._spec_folder = cdi.SpecFolder(host, cdi.POOL_KINDS)
         self._reporter = Reporter()
         self._stale = asyncio.Event()
@@ -79,7 +76,7 @@ class Node:
         ledger = self._ledger
         pools = self._select()
         before = ledger.offers
-        current = offers(pools, self.inventory, ledger.holds, before, use_cdi=self._use_cdi)
+        current = offers(pools, self.inventory, ledger.holds, before)
         try:
             # First, so that kubelet never hands out a device that the files do not describe.
             self._write_files(current.values(), before.values())
@@ -117,10 +114,13 @@ class Node:
                 log.info("link raised", netdev=name)
         return bool(down)
 
-    def _write_files(self, pools: Iterable[PoolOffer], before: Iterable[PoolOffer]) -> None:
+    def _write_files(self, pools: Collection[PoolOffer], before: Iterable[PoolOffer]) -> None:
         held = {hold.resource for hold in self._ledger.holds}
+        isolating = any_isolated(pools)
+        if isolating and shim.is_packaged():
+            shim.install(self._host)
         self._spec_folder.sync(
-            pool_spec(pool)
+            pool_spec(pool, self.inventory.rdma_classes if isolating else None)
             for pool in pools
             # A pod that got CDI names needs them for as long as its containers may restart.
             if pool.use_cdi

@@ -4,6 +4,7 @@ import asyncio
 from collections.abc import Mapping
 
 from verbena.deviceplugin.plugin import DevicePlugin, Guard, socket_name
+from verbena.grants import conveniences
 from verbena.grants.offers import PoolOffer
 from verbena.kubelet.registration import Registration
 from verbena.linux.host import Host
@@ -24,11 +25,12 @@ class Plugins:
         for resource in self._running.keys() - pools.keys():
             _, task = self._running.pop(resource)
             task.cancel()
+        annotate = bool(conveniences.wanted(pools.values()))
         for resource, pool in pools.items():
-            if resource in self._running:
-                self._running[resource][0].update(pool)
             # As with the old plugins, a node does not advertise an exclusive pool it never had.
-            elif pool.shared or pool.devices:
+            if resource not in self._running and (pool.shared or pool.devices):
                 in_use = {other.socket_name for other in self.registrations().values()}
                 plugin = DevicePlugin(self._host, pool, self._guard, socket_name(pool, in_use))
                 self._running[resource] = plugin, self._tasks.create_task(plugin.registration.run())
+            if resource in self._running:
+                self._running[resource][0].update(pool, annotate=annotate)

@@ -2,10 +2,11 @@
 
 import asyncio
 import contextlib
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import NoReturn
 
 from verbena.agent.report import log_finding
+from verbena.agent.settings import Settings
 from verbena.findings import InputError
 from verbena.linux import files
 from verbena.logs import log
@@ -18,18 +19,18 @@ _SETTLE_SECONDS = 0.1
 
 
 class ConfigFiles:
-    def __init__(self, paths: Sequence[str], resource_prefix: str) -> None:
-        self._paths = paths
-        self._resource_prefix = resource_prefix
+    def __init__(self, settings: Settings) -> None:
+        self._settings = settings
         self._loaded: object = None
         self._asked = asyncio.Event()
 
     def load(self) -> Config:
         self._loaded = self._identity()
-        config, findings = load_config(self._paths, resource_prefix=self._resource_prefix)
+        settings = self._settings
+        config, findings = load_config(settings.configs, resource_prefix=settings.resource_prefix)
         for finding in findings:
             log_finding(finding)
-        return config
+        return settings.applied_to(config)
 
     def reload(self) -> None:
         self._loaded = None
@@ -63,4 +64,4 @@ class ConfigFiles:
                 apply(config)
 
     def _identity(self) -> object:
-        return [files.identity(path) for path in self._paths]
+        return [files.identity(path) for path in self._settings.configs]

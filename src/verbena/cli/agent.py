@@ -6,7 +6,8 @@ import os
 import click
 
 from verbena import __version__, logs
-from verbena.agent.main import Settings, run
+from verbena.agent.main import run
+from verbena.agent.settings import Settings
 from verbena.cli import goflags
 from verbena.cli.common import host_option, prefix_option
 from verbena.cli.service import log_options, metrics_option
@@ -43,6 +44,7 @@ class _GoStyleCommand(click.Command):
 )
 @click.argument("more_configs", nargs=-1, metavar="")
 @click.option("--use-cdi", is_flag=True, help="Give containers their devices through CDI.")
+@click.option("--isolate", is_flag=True, help="Show containers only their own RDMA devices.")
 @prefix_option
 @host_option
 @metrics_option
@@ -52,6 +54,7 @@ def command(
     configs: tuple[str, ...],
     more_configs: tuple[str, ...],
     use_cdi: bool,
+    isolate: bool,
     resource_prefix: str,
     host: Host,
     metrics_address: tuple[str, int] | None,
@@ -69,6 +72,7 @@ def command(
         configs=paths,
         resource_prefix=resource_prefix,
         use_cdi=use_cdi,
+        isolate=isolate,
         metrics_address=metrics_address,
     )
     asyncio.run(run(settings))

@@ -53,6 +53,11 @@ def _print_tour(tour: Tour) -> None:
         click.echo(f"  {name}={value if len(value) <= 40 else value[:36] + '...'}")
     nodes = sorted({Path(node.path).name for edits in tour.edits for node in edits.device_nodes})
     click.echo(f"  /dev/infiniband: {' '.join(nodes)}")
+    on_host = sum(len(device.rdma_devices) for device in tour.inventory.devices.values())
+    if visible := tour.visible("infiniband"):
+        click.echo(f"  /sys/class/infiniband: {' '.join(visible)} (the host has {on_host})")
+    else:
+        click.echo(f"  /sys/class/infiniband: all {on_host}; isolation needs the shim, built by cc")
 
     _heading("One pool in the config has a mistake")
     print_findings(replace(f, file=f.file and Path(f.file).name) for f in tour.findings)

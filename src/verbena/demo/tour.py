@@ -7,7 +7,7 @@ from pathlib import Path
 
 import msgspec
 
-from verbena import cdi
+from verbena import cdi, shim
 from verbena.demo import kubelet
 from verbena.demo.simulation import simulate
 from verbena.findings import Finding, InputError
@@ -31,6 +31,15 @@ class Tour(msgspec.Struct, kw_only=True):
     variables: dict[str, str] = {}
     edits: list[cdi.Edits] = []  # What the runtime would apply to the container
 
+    def visible(self, sysfs_class: str) -> list[str] | None:
+        """What the edits leave in a folder of /sys/class; None if they do not cover it."""
+        covered = {mount.container_path for edits in self.edits for mount in edits.mounts}
+        if f"/sys/class/{sysfs_class}" not in covered:
+            return None
+        words = [word for edits in self.edits for hook in edits.hooks for word in hook.args[2:]]
+        entries = zip(words[::3], words[1::3], strict=True)
+        return sorted(name for folder, name in entries if folder == sysfs_class)
+
 
 async def take_tour(root: Path) -> Tour:
     simulate("eight-rail", root)
@@ -46,6 +55,7 @@ async def take_tour(root: Path) -> Tour:
         "verbena",
         "agent",
         "--use-cdi",
+        *(["--isolate"] if shim.is_packaged() else []),
         f"--host-root={root}",
         f"--config={config_file}",
     ]

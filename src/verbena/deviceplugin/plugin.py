@@ -6,7 +6,7 @@ from collections.abc import AsyncGenerator, Container, Sequence
 from typing import Protocol
 
 from verbena.deviceplugin.preference import preferred
-from verbena.grants import specs
+from verbena.grants import conveniences, specs
 from verbena.grants.grant import all_nodes, variables
 from verbena.grants.offers import PoolOffer
 from verbena.kubelet import rpc
@@ -42,6 +42,7 @@ class DevicePlugin:
     def __init__(self, host: Host, pool: PoolOffer, guard: Guard, socket: str) -> None:
         self._pool = pool
         self._guard = guard
+        self._annotate = False
         self._listing = _listing(pool)
         self._changed = asyncio.Event()
         self._options = pb.DevicePluginOptions(get_preferred_allocation_available=not pool.shared)
@@ -62,8 +63,10 @@ class DevicePlugin:
         }
         self.registration = Registration(host, pool.resource, socket, methods, self._options)
 
-    def update(self, pool: PoolOffer) -> None:
+    def update(self, pool: PoolOffer, *, annotate: bool = False) -> None:
+        """With `annotate`, containers are marked for the NRI plugin."""
         self._pool = pool
+        self._annotate = annotate
         listing = _listing(pool)
         if listing != self._listing:
             self._listing = listing
@@ -105,7 +108,10 @@ class DevicePlugin:
         pool = await self._guard.take(self._pool.resource, everything)
         response = pb.AllocateResponse()
         for devices in containers:
-            _fill(response.container_responses.add(), pool, devices)
+            container = response.container_responses.add()
+            _fill(container, pool, devices)
+            if self._annotate:
+                container.annotations.update(conveniences.annotation(pool, devices))
         return response
 
 

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Mapping
 
 import msgspec
 
+from verbena.grants import view
 from verbena.inventory.model import Device, Inventory, RdmaDevice
 from verbena.pools.selection import RDMA_CM, Member
 from verbena.pools.spec import PoolSpec
@@ -21,20 +22,28 @@ class Terms(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     device_info: bool = False
     topology: bool = False
     extra: dict[str, str] = {}
+    isolate: bool = False
+    verbs_only: bool = False
+    memlock: bool = False
+    pod_env: bool = False
 
     @classmethod
     def of(cls, spec: PoolSpec, member: Member) -> "Terms":
-        if spec.shared:
-            return cls(rdma=True)
         device, selector, info = member.device, member.selector, spec.additional_info
         address = device.parent if device.kind == "sf" and device.parent else device.id
         return cls(
-            rdma=selector.is_rdma,
+            rdma=selector.is_rdma or spec.shared,
             vhost_net=selector.need_vhost_net,
             vdpa=selector.vdpa_type is not None,
-            device_info=spec.device_type == "netDevice" and device.kind != "soft",
+            device_info=spec.device_type == "netDevice"
+            and not spec.shared
+            and device.kind != "soft",
             topology=not spec.exclude_topology,
             extra=info.get("*", {}) | info.get(address, {}),
+            isolate=bool(spec.isolate),
+            verbs_only=spec.verbs_only,
+            memlock=spec.memlock,
+            pod_env=spec.pod_env,
         )
 
 
@@ -42,6 +51,8 @@ class Grant(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     nodes: dict[str, str] = {}  # The path in the container, to the path on the host
     info: dict[str, dict[str, str]] = {}  # The device's entry in PCIDEVICE_*_INFO
     device_info: dict[str, object] | None = None  # The file that Multus publishes
+    view: dict[str, str] = {}  # Entries below /sys/class, to the targets of their links
+    rdma_ports: dict[str, tuple[int, ...]] = {}  # By RDMA device
 
 
 def grant(device: Device, terms: Terms, inventory: Inventory) -> Grant:
@@ -59,10 +70,11 @@ def grant(device: Device, terms: Terms, inventory: Inventory) -> Grant:
             nodes[group] = f"/dev/vfio/noiommu-{device.vfio.group}"
     if device.uio and device.driver in _UIO_DRIVERS:
         section("uio", {"mount": f"/dev/{device.uio}"})
-    rdma_names = ",".join(rdma.name for rdma in device.rdma_devices) if terms.rdma else ""
-    if rdma_names:
-        paths = [path for rdma in device.rdma_devices for path in rdma_nodes(rdma)] + [RDMA_CM]
-        paths = [path for path in paths if path in inventory.nodes]
+    adapters = device.rdma_devices if terms.rdma else ()
+    rdma_names = ",".join(rdma.name for rdma in adapters)
+    if adapters:
+        paths = [path for rdma in adapters for path in rdma_nodes(rdma, terms.verbs_only)]
+        paths = [path for path in (*paths, RDMA_CM) if path in inventory.nodes]
         nodes.update((path, path) for path in paths)
         info["rdma"] = _first_of_each_kind(paths) | {"rdma_dev": rdma_names}
     if terms.vhost_net and {_VHOST_NET, _TUN} <= inventory.nodes:
@@ -72,12 +84,19 @@ def grant(device: Device, terms: Terms, inventory: Inventory) -> Grant:
     if terms.extra:
         info["extra"] = terms.extra
     device_info = _device_info(device, terms, rdma_names) if terms.device_info else None
-    return Grant(nodes=nodes, info=info, device_info=device_info)
+    return Grant(
+        nodes=nodes,
+        info=info,
+        device_info=device_info,
+        view=dict(link for rdma in adapters for link in view.links(rdma, nodes)),
+        rdma_ports={rdma.name: tuple(port.number for port in rdma.ports) for rdma in adapters},
+    )
 
 
-def rdma_nodes(rdma: RdmaDevice) -> list[str]:
+def rdma_nodes(rdma: RdmaDevice, verbs_only: bool = False) -> list[str]:
     """The nodes that belong to this RDMA device alone."""
-    names = [rdma.uverbs, rdma.ucm, *(n for port in rdma.ports for n in (port.umad, port.issm))]
+    ports = () if verbs_only else rdma.ports
+    names = [rdma.uverbs, rdma.ucm, *(name for port in ports for name in (port.umad, port.issm))]
     return [f"/dev/infiniband/{name}" for name in names if name]
 
 

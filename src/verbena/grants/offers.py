@@ -46,14 +46,11 @@ def offers(
     inventory: Inventory,
     holds: Holds,
     previous: Mapping[str, PoolOffer],
-    *,
-    use_cdi: bool = False,
 ) -> dict[str, PoolOffer]:
     """By resource. A pool that has left the config stays for as long as pods hold from it."""
     node = _Node(inventory, holds)
     current = {
-        pool.spec.resource: node.offer(pool, previous.get(pool.spec.resource), use_cdi)
-        for pool in pools
+        pool.spec.resource: node.offer(pool, previous.get(pool.spec.resource)) for pool in pools
     }
     for resource, before in previous.items():
         if resource not in current and resource in node.held:
@@ -76,7 +73,7 @@ class _Node:
             for path in rdma_nodes(rdma)
         }
 
-    def offer(self, pool: Pool, before: PoolOffer | None, use_cdi: bool) -> PoolOffer:
+    def offer(self, pool: Pool, before: PoolOffer | None) -> PoolOffer:
         spec = pool.spec
         held = self.held.get(spec.resource, {})
         if before and before.shared != spec.shared:
@@ -102,7 +99,7 @@ class _Node:
             devices=dict(sorted(devices.items())),
             shared=spec.shared,
             slots=tuple(dict.fromkeys([*slots, *(held if spec.shared else ())])),
-            use_cdi=use_cdi or spec.use_cdi,
+            use_cdi=spec.use_cdi,
         )
 
     def retired(self, before: PoolOffer) -> PoolOffer:

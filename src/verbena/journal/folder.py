@@ -61,7 +61,8 @@ class StateFolder:
     def try_lock(self) -> bool:
         """Take the lock for the rest of this process's life, unless another agent has it."""
         if self._lock is None:
-            self.path.mkdir(mode=0o700, parents=True, exist_ok=True)
+            # Others may pass, since a pod's own root user runs the shim that is kept here.
+            self.path.mkdir(mode=0o711, parents=True, exist_ok=True)
             self._lock = os.open(self.path / "agent.lock", os.O_RDWR | os.O_CREAT, 0o600)
         try:
             fcntl.flock(self._lock, fcntl.LOCK_EX | fcntl.LOCK_NB)

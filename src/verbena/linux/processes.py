@@ -1,13 +1,18 @@
-"""Finding a pod's processes without asking kubelet, which may have forgotten the pod."""
+"""What /proc says of pods and of the container runtime."""
 
 import os
 from collections.abc import Iterator
+from pathlib import Path
 
 from verbena.linux.host import Host
 
+UNLIMITED = 2**64 - 1
+
+_CAP_SYS_RESOURCE = 1 << 24
+
 
 def pod_processes(host: Host, uid: str) -> Iterator[int]:
-    """The processes in the cgroup of the pod with this UID."""
+    """The processes in the cgroup of the pod with this UID, whatever kubelet remembers."""
     # The systemd cgroup driver spells the UID with underscores.
     names = (f"pod{uid}".encode(), f"pod{uid.replace('-', '_')}".encode())
     proc = host.path("/proc")
@@ -27,3 +32,19 @@ def pod_processes(host: Host, uid: str) -> Iterator[int]:
 
 def pod_is_running(host: Host, uid: str) -> bool:
     return next(pod_processes(host, uid), None) is not None
+
+
+def grantable_memlock(pid: int) -> int | None:
+    """The highest RLIMIT_MEMLOCK that a process of our own PID namespace can give a child."""
+    try:
+        status, limits, uid_map = (
+            Path(f"/proc/{pid}/{name}").read_text() for name in ("status", "limits", "uid_map")
+        )
+    except OSError:
+        return None
+    capabilities = int(status.partition("CapEff:")[2].split()[0], 16)
+    # The capability counts only in the first user namespace, which maps every ID.
+    if capabilities & _CAP_SYS_RESOURCE and uid_map.split() == ["0", "0", "4294967295"]:
+        return UNLIMITED
+    hard = limits.partition("Max locked memory")[2].split()[1]
+    return UNLIMITED if hard == "unlimited" else int(hard)

@@ -4,8 +4,10 @@ import contextlib
 import os
 import socket
 import stat
+import struct
 from collections.abc import Iterator
 from pathlib import Path
+from typing import NamedTuple
 
 
 class SocketInUseError(OSError):
@@ -33,6 +35,16 @@ def connect(path: Path) -> socket.socket:
         client.close()
         raise
     return client
+
+
+class Peer(NamedTuple):
+    pid: int  # 0 if it is outside our PID namespace
+    uid: int
+
+
+def peer(connection: socket.socket) -> Peer:
+    credentials = connection.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12)
+    return Peer(*struct.unpack("iI4x", credentials))
 
 
 def is_served(path: Path) -> bool:

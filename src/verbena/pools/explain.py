@@ -23,6 +23,7 @@ def explain(pools: Iterable[Pool], inventory: Inventory) -> list[Finding]:
     findings: list[Finding] = []
     for pool in pools:
         findings += _missing_modules(pool, inventory)
+        findings += _exclusive_mode(pool)
         findings += _uplinks(pool)
         findings += _withheld(pool)
         findings += _pfs_among_vfs(pool)
@@ -60,12 +61,27 @@ def _missing_modules(pool: Pool, inventory: Inventory) -> Iterator[Finding]:
     lacking = [(e.device, r) for e in pool.left_out if not e.mismatches for r in e.rules]
     for member in pool.members:
         if member.selector.is_rdma:
-            lacking += [(member.device, r) for r in missing_modules(member.device, inventory)]
+            missing = missing_modules(pool.spec, member.device, inventory)
+            lacking += [(member.device, reason) for reason in missing]
     for reason in dict.fromkeys(reason for _, reason in lacking if reason.key == "nodes"):
         ids = listing(device.id for device, other in lacking if other == reason)
         message = f"{ids}: {reason.message}, which the {reason.actual} module provides."
         fix = f"Run `modprobe {reason.actual}`, and name it in /etc/modules-load.d/rdma.conf."
         yield _finding(pool, "missing-module", message, fix, "warning" if pool.members else "error")
+
+
+def _exclusive_mode(pool: Pool) -> Iterator[Finding]:
+    matched = [entry for entry in pool.left_out if not entry.mismatches]
+    if any(reason.key == "netns-mode" for entry in matched for reason in entry.rules):
+        message = (
+            "The node's RDMA namespace mode is exclusive: an adapter is in one network namespace "
+            "at a time, so pods cannot share it. This pool has no slots; the others are served."
+        )
+        fix = (
+            "Give pods VFs from an exclusive pool, or set `options ib_core netns_mode=1` in "
+            "/etc/modprobe.d and reboot the node."
+        )
+        yield _finding(pool, "rdma-exclusive-mode", message, fix, "error")
 
 
 def _uplinks(pool: Pool) -> Iterator[Finding]:

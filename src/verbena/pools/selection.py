@@ -59,7 +59,7 @@ def select(
     return tuple(pools[spec.resource] for spec in config.pools)
 
 
-def missing_modules(device: Device, inventory: Inventory) -> Iterator[Reason]:
+def missing_modules(spec: PoolSpec, device: Device, inventory: Inventory) -> Iterator[Reason]:
     """The nodes that an RDMA device lacks. Each reason's `actual` is the module to load."""
 
     def absent(node: str | None) -> bool:
@@ -69,7 +69,7 @@ def missing_modules(device: Device, inventory: Inventory) -> Iterator[Reason]:
     if any(absent(rdma.uverbs) for rdma in device.rdma_devices):
         yield Reason("nodes", "it has no uverbs node", "ib_uverbs")
     # Only InfiniBand has a use for management datagrams.
-    if any(port.link_layer == "InfiniBand" and absent(port.umad) for port in ports):
+    if not spec.verbs_only and any(p.link_layer == "InfiniBand" and absent(p.umad) for p in ports):
         yield Reason("nodes", "it has no umad node", "ib_umad")
     if RDMA_CM not in inventory.nodes:
         yield Reason("nodes", f"the host has no {RDMA_CM}", "rdma_ucm")
@@ -105,7 +105,7 @@ def _shared(spec: PoolSpec, inventory: Inventory, taken: Mapping[str, Reason]) -
         if not _is_candidate(spec, device):
             continue
         selector, failed = _closest(spec, device, inventory)
-        rules = tuple(_shared_rules(device, inventory, taken))
+        rules = tuple(_shared_rules(spec, device, inventory, taken))
         if failed or rules:
             left_out.append(LeftOut(device, selector, failed, rules))
         else:
@@ -146,7 +146,7 @@ def _exclusive_rules(spec: PoolSpec, selector: Selector, device: Device) -> Iter
 
 
 def _shared_rules(
-    device: Device, inventory: Inventory, taken: Mapping[str, Reason]
+    spec: PoolSpec, device: Device, inventory: Inventory, taken: Mapping[str, Reason]
 ) -> Iterator[Reason]:
     beneath = inventory.parent_of(device) if device.kind == "soft" else None
     for owner in (device, beneath):
@@ -157,4 +157,6 @@ def _shared_rules(
     elif not device.rdma_devices:
         yield Reason("no-rdma", "it has no RDMA device")
     else:
-        yield from missing_modules(device, inventory)
+        yield from missing_modules(spec, device, inventory)
+        if inventory.rdma_netns_mode == "exclusive":
+            yield Reason("netns-mode", "exclusive RDMA mode keeps it out of pods' namespaces")

@@ -62,6 +62,10 @@ class PoolSpec(msgspec.Struct, frozen=True, kw_only=True):
     additional_info: dict[str, dict[str, str]] = {}  # By "*" or full PCI address
     use_cdi: bool = False  # `useCdi`, beside the pool in the operator's objects
     allow_uplink: bool = False
+    isolate: bool | None = None  # None leaves it to the agent's flag.
+    verbs_only: bool = False
+    memlock: bool = False
+    pod_env: bool = False
     place: Place = Place()
 
     @property

@@ -1,0 +1,41 @@
+"""The agent's flags, and what they make of a config."""
+
+from collections.abc import Sequence
+
+import msgspec
+from msgspec.structs import replace
+
+from verbena import shim
+from verbena.findings import Finding, InputError
+from verbena.linux.host import Host
+from verbena.pools.spec import Config
+
+
+class Settings(msgspec.Struct, frozen=True, kw_only=True):
+    host: Host
+    configs: Sequence[str]
+    resource_prefix: str = "intel.com"
+    use_cdi: bool = False
+    isolate: bool = False
+    metrics_address: tuple[str, int] | None = None
+
+    def applied_to(self, config: Config) -> Config:
+        pools = tuple(
+            replace(
+                pool,
+                use_cdi=pool.use_cdi or self.use_cdi,
+                isolate=self.isolate if pool.isolate is None else pool.isolate,
+            )
+            for pool in config.pools
+        )
+        if isolated := next((pool for pool in pools if pool.isolate), None):
+            # For all pools: one that could not add to a container's view would be hidden by it.
+            if not all(pool.use_cdi for pool in pools):
+                message = "Isolation needs CDI, which is off."
+                fix = "Add --use-cdi, and make sure that the container runtime has CDI on."
+                where = isolated.place.file, isolated.place.line
+                raise InputError(
+                    Finding("needs-cdi", "error", isolated.resource, message, fix, *where)
+                )
+            shim.require("Isolation")
+        return replace(config, pools=pools)

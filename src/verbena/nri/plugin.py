@@ -1,0 +1,114 @@
+"""Raises memlock and sets variables as containers are created."""
+
+import asyncio
+from collections.abc import Mapping
+from typing import NoReturn
+
+from google.protobuf.message import DecodeError
+
+from verbena.grants import conveniences
+from verbena.grants.offers import PoolOffer
+from verbena.linux import processes, sockets
+from verbena.linux.host import Host
+from verbena.logs import log
+from verbena.nri.connection import Connection
+from verbena.nri.proto import nri_pb2 as pb
+
+SOCKET = "/var/run/nri/nri.sock"
+
+_CREATE_CONTAINER = 1 << 3  # In the mask of events
+_MEMLOCK = "RLIMIT_MEMLOCK"
+_RETRY_SECONDS = 0.2  # Containers created meanwhile go without.
+
+
+class NriPlugin:
+    """Connects once a pool wants it, and again whenever the runtime restarts."""
+
+    def __init__(self, host: Host) -> None:
+        self.connected = False
+        self._host = host
+        self._pools: Mapping[str, PoolOffer] = {}
+        self._wanted: list[str] = []
+        self._needed = asyncio.Event()
+        self._memlock: int | None = None
+        self._warned: object = None
+
+    def update(self, pools: Mapping[str, PoolOffer]) -> None:
+        self._pools = pools
+        self._wanted = conveniences.wanted(pools.values())
+        if self._wanted:
+            self._needed.set()
+        else:
+            self._needed.clear()
+
+    async def run(self) -> NoReturn:
+        while True:
+            await self._needed.wait()
+            try:
+                await self._serve()
+            except (OSError, EOFError, DecodeError) as error:
+                self.connected = False
+                self._warn(error)
+            await asyncio.sleep(_RETRY_SECONDS)
+
+    async def _serve(self) -> NoReturn:
+        socket = sockets.connect(self._host.path(SOCKET))
+        reader, writer = await asyncio.open_unix_connection(sock=socket)
+        try:
+            self._memlock = processes.grantable_memlock(sockets.peer(socket).pid)
+            greeting = pb.RegisterPluginRequest(plugin_name="verbena", plugin_idx="50")
+            service = "nri.pkg.api.v1alpha1.Runtime"
+            await Connection(reader, writer).serve(service, "RegisterPlugin", greeting, self._reply)
+        finally:
+            writer.close()
+
+    def _warn(self, error: Exception) -> None:
+        if self._warned != self._wanted:
+            self._warned = self._wanted
+            log.warning(
+                f"without NRI, new containers get their devices but no {' or '.join(self._wanted)}",
+                reason="the runtime hung up" if isinstance(error, EOFError) else str(error),
+                fix=f"Turn NRI on in the container runtime, and give the agent {SOCKET}.",
+            )
+
+    def _reply(self, method: str, payload: bytes) -> bytes:
+        if method == "Configure":
+            return pb.ConfigureResponse(events=_CREATE_CONTAINER).SerializeToString()
+        if method == "Synchronize":
+            more = pb.SynchronizeRequest.FromString(payload).more
+            if not more:
+                self._synchronized()
+            return pb.SynchronizeResponse(more=more).SerializeToString()
+        if method == "CreateContainer":
+            adjustment = self._adjustment(pb.CreateContainerRequest.FromString(payload))
+            return pb.CreateContainerResponse(adjust=adjustment).SerializeToString()
+        return b""  # An empty message suits every other method.
+
+    def _synchronized(self) -> None:
+        self.connected, self._warned = True, None
+        unlimited = self._memlock == processes.UNLIMITED
+        log.info("NRI connected", memlock="unlimited" if unlimited else self._memlock)
+        if "memlock" not in self._wanted or unlimited:
+            return
+        if self._memlock is None:
+            fix = "Run the agent in the host's process namespace (hostPID)."
+            log.warning("memlock is off: what the runtime can grant is unknown", fix=fix)
+        else:
+            fix = "Set LimitMEMLOCK=infinity in the runtime's systemd unit."
+            log.warning(f"the runtime can grant only {self._memlock} bytes of memlock", fix=fix)
+
+    def _adjustment(self, request: pb.CreateContainerRequest) -> pb.ContainerAdjustment:
+        container = request.container
+        # A runtime can be told to copy a pod's annotations, which anyone may write, to containers.
+        own = {k: v for k, v in container.annotations.items() if k not in request.pod.annotations}
+        offers = list(conveniences.annotated(self._pools.values(), own))
+        adjustment = pb.ContainerAdjustment()
+        already_set = {entry.partition(b"=")[0] for entry in container.env}
+        for name, value in conveniences.variables(offers).items():
+            if name.encode() not in already_set:
+                adjustment.env.add(key=name, value=value)
+        # Asking for more than the runtime can grant would fail the container.
+        limit = self._memlock if any(offer.terms.memlock for offer in offers) else None
+        if limit and not any(r.type == _MEMLOCK and r.soft >= limit for r in container.rlimits):
+            adjustment.rlimits.add(type=_MEMLOCK, hard=limit, soft=limit)
+        return adjustment
