@@ -125,6 +125,7 @@ REFUSED = {
     "duplicate in YAML": ("a: 1\na: 2", "duplicate-key", 2, "line 1"),
     "large": ("#" * (2**20 + 1), "limit", None, "1,048,576"),
     "deep JSON": ('{"a":' * 100_000, "limit", 1, "64 deep"),
+    "deep flow under a key": ("a: " + "[" * 500_000, "limit", 1, "64 deep"),
     "deep flow": ("[" * 500_000, "limit", 1, "64 deep"),
     "deep block": ("- " * 300_000, "limit", 1, "64 deep"),
     "deep aliases": (CHAIN, "limit", 64, "64 deep"),

@@ -40,6 +40,7 @@ class Node:
         self._reporter = Reporter()
         self._stale = asyncio.Event()
         self._raised: set[str] = set()
+        self._scan_seconds = 0.0
 
     def changed(self) -> None:
         self._stale.set()
@@ -53,7 +54,8 @@ class Node:
             with contextlib.suppress(TimeoutError):
                 async with asyncio.timeout(self._config.rescan_seconds or None):
                     await self._stale.wait()
-            await asyncio.sleep(_SETTLE_SECONDS)
+            # Under churn, a large node's scans must leave time for everything else.
+            await asyncio.sleep(min(max(_SETTLE_SECONDS, 2 * self._scan_seconds), 0.5))
             await self.reconcile()
 
     async def follow_holds(self) -> NoReturn:
@@ -92,7 +94,8 @@ class Node:
     async def _scan(self) -> None:
         started = time.monotonic()
         self.inventory = await asyncio.to_thread(scan, self._host, ddp=self._config.needs_ddp)
-        self._metrics.scans.observe(time.monotonic() - started)
+        self._scan_seconds = time.monotonic() - started
+        self._metrics.scans.observe(self._scan_seconds)
 
     def _select(self) -> tuple[Pool, ...]:
         return select(self._config, self.inventory, pins(self._ledger.holds, self.inventory))
