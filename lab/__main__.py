@@ -10,6 +10,7 @@ from lab import cache, tools
 from lab.cluster import Cluster
 from lab.errors import LabError
 from lab.gates import VARIABLE, parse_gates
+from lab.vm.cli import vm
 
 
 @click.group()
@@ -71,10 +72,10 @@ def status(cluster: Cluster) -> None:
 @click.pass_obj
 def execute(cluster: Cluster, command: tuple[str, ...]) -> None:
     """Run COMMAND inside the lab, with kubectl and ctr ready to use."""
-    words = [*cluster.namespaces.entry(), *command]
-    terminal = {"TERM": os.environ.get("TERM", "dumb")}
-    os.execvpe(words[0], words, cluster.namespaces.environment(terminal))
+    cluster.namespaces.become(*command)
 
+
+main.add_command(vm)
 
 if __name__ == "__main__":
     try:

@@ -1,6 +1,7 @@
 """The folder that holds downloads and the state of running labs."""
 
 import fcntl
+import hashlib
 import os
 import shutil
 from collections.abc import Callable, Iterator
@@ -20,6 +21,12 @@ def locked(name: str) -> Iterator[None]:
     with path.open("w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
         yield
+
+
+def key(name: str, *recipe: str | Path) -> str:
+    """A name for an entry that changes with the texts, and the files' contents, in `recipe`."""
+    parts = (part.read_bytes() if isinstance(part, Path) else part.encode() for part in recipe)
+    return f"{name}-{hashlib.sha256(b' '.join(parts)).hexdigest()[:8]}"
 
 
 def entry(name: str, fill: Callable[[Path], None]) -> Path:

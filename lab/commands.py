@@ -48,7 +48,11 @@ def run(
         )
     except subprocess.TimeoutExpired:
         raise Timeout(f"`{shlex.join(words)}` did not end within {timeout:g} s") from None
-    if check and result.returncode:
+    return checked(words, result) if check else result
+
+
+def checked(words: Sequence[str], result: Result) -> Result:
+    if result.returncode:
         output = (result.stderr or result.stdout).strip()
         raise CommandFailed(f"`{shlex.join(words)}` exited with {result.returncode}: {output}")
     return result

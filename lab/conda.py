@@ -1,6 +1,5 @@
 """Programs from conda-forge."""
 
-import hashlib
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -16,5 +15,4 @@ def environment(name: str, packages: Sequence[str]) -> Path:
         commands.run("micromamba", "create", *options, "--prefix", prefix, *packages)
 
     # Changing a version must not reuse the old environment.
-    digest = hashlib.sha256(" ".join(packages).encode()).hexdigest()[:8]
-    return cache.entry(f"{name}-{digest}", create)
+    return cache.entry(cache.key(name, *packages), create)

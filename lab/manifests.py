@@ -12,14 +12,15 @@ def pod(
     name: str,
     limits: Mapping[str, int | str] | None = None,
     *,
+    image: str = images.BUSYBOX,
     command: Sequence[str] = images.IDLE,
     annotations: Mapping[str, str] | None = None,
     **spec: object,
 ) -> Object:
-    """A busybox pod that starts and ends quickly. Other keywords become fields of its spec."""
+    """A pod that starts and ends quickly. Other keywords become fields of its spec."""
     container = {
         "name": "main",
-        "image": images.BUSYBOX,
+        "image": image,
         "imagePullPolicy": "Never",
         "command": list(command),
         "resources": {"limits": {key: str(amount) for key, amount in (limits or {}).items()}},

@@ -1,12 +1,16 @@
 """A set of private namespaces, and running programs in it."""
 
+import ctypes
 import json
 import os
 import signal
+import socket
 import subprocess
 from collections.abc import Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
+from typing import NoReturn
 
 from lab import cgroups, commands, paths
 from lab.commands import Arg, Result
@@ -122,9 +126,27 @@ class Namespaces:
         path = self.logs / (log or f"{name}-{len(self._children)}.log")
         return self._launch(name, [*self.entry(), *map(str, command)], path, env)
 
+    def become(self, *command: str) -> NoReturn:
+        """Replace this process with a program inside."""
+        words = [*self.entry(), *command]
+        os.execvpe(words[0], words, self.environment({"TERM": os.environ.get("TERM", "dumb")}))
+
     def path(self, inside: Arg) -> Path:
         """Where this process can reach a file of the lab, such as /var/run/cdi."""
         return paths.resolve(Path(f"/proc/{self._init().number}/root"), inside)
+
+    def tcp_socket(self) -> socket.socket:
+        """A socket on the lab's network, for this process to use."""
+
+        def create() -> socket.socket:
+            with open(f"/proc/{self._init().number}/ns/net") as namespace:
+                if ctypes.CDLL(None, use_errno=True).setns(namespace.fileno(), 0):
+                    raise OSError(ctypes.get_errno(), "cannot enter the lab's network")
+            return socket.socket()
+
+        # Only this short-lived thread changes namespace.
+        with ThreadPoolExecutor(1) as thread:
+            return thread.submit(create).result()
 
     def entry(self) -> list[str]:
         """The words that, put before a command, run it inside."""

@@ -13,6 +13,7 @@ from lab import images
 
 CONTAINERD_SOCKET = "/run/containerd/containerd.sock"
 KUBELET_FOLDER = "/var/lib/kubelet"
+KUBELET_SOCKET = f"{KUBELET_FOLDER}/device-plugins/kubelet.sock"
 CDI_FOLDER = "/var/run/cdi"
 
 _POD_NETWORK = "10.244.0.0/24"
@@ -40,9 +41,16 @@ class Node:
         self.cni_plugins.mkdir()
         for plugin in reference_plugins.iterdir():
             (self.cni_plugins / plugin.name).symlink_to(plugin)
-        (self.cni_configs / "10-lab.conflist").write_text(json.dumps(self._pod_network()))
-        (self.folder / "containerd.toml").write_text(self._containerd_config())
-        (self.folder / "kubelet.yaml").write_text(yaml.safe_dump(self._kubelet_config(gates)))
+        for path, text in self.config_files(gates).items():
+            path.write_text(text)
+
+    def config_files(self, gates: Mapping[str, bool], **kubelet: object) -> dict[Path, str]:
+        """Keywords override fields of kubelet's configuration."""
+        return {
+            self.cni_configs / "10-lab.conflist": json.dumps(self._pod_network()),
+            self.folder / "containerd.toml": self._containerd_config(),
+            self.folder / "kubelet.yaml": yaml.safe_dump(self._kubelet_config(gates) | kubelet),
+        }
 
     def containerd(self) -> list[str]:
         return ["containerd", f"--config={self.folder}/containerd.toml"]

@@ -41,7 +41,7 @@ class Service:
         if not self.running:
             self.namespaces.spawn(*self.command, log=self.log).pid.save(self._pid_file)
         if wait:
-            self._wait_ready()
+            wait_serving(self.log, lambda: self.running, self.probe)
 
     def stop(self, *, kill: bool = False) -> None:
         if pid := self.pid:
@@ -55,13 +55,16 @@ class Service:
     def _pid_file(self) -> Path:
         return self.folder / f"{self.name}.pid"
 
-    def _wait_ready(self) -> None:
-        def ready() -> object:
-            if not self.running:
-                raise LabError(f"{self.name} has exited:\n{tail(self.log)}")
-            return self.probe()
 
-        try:
-            wait_for(ready, 120, f"{self.name} to serve")
-        except Timeout as error:
-            raise Timeout(f"{error}\n{tail(self.log)}") from None
+def wait_serving(log: Path, running: Callable[[], bool], probe: Callable[[], object]) -> None:
+    """Wait for the daemon that `log` is named after."""
+
+    def ready() -> object:
+        if not running():
+            raise LabError(f"{log.stem} has exited:\n{tail(log)}")
+        return probe()
+
+    try:
+        wait_for(ready, 120, f"{log.stem} to serve")
+    except Timeout as error:
+        raise Timeout(f"{error}\n{tail(log)}") from None

@@ -1,4 +1,4 @@
-"""A cluster of the test run's own, cleared of pods after each test."""
+"""Labs of the test run's own, each started once and reset after every test that uses it."""
 
 import os
 import shutil
@@ -11,39 +11,56 @@ from lab import gates
 from lab.cluster import Cluster
 from lab.errors import Unavailable
 from lab.processes import tail
+from lab.vm.machine import Vm
+from tests.lab.guest import GuestNode
 from tests.lab.simulated import SimulatedNode
 
-RUNNING = pytest.StashKey[Cluster]()
+RUNNING = pytest.StashKey[dict[str, Cluster | Vm]]()
 STARTED = pytest.StashKey[float]()
 
 
-@pytest.fixture(scope="session")
-def cluster(
-    request: pytest.FixtureRequest, tmp_path_factory: pytest.TempPathFactory
-) -> Iterator[Cluster]:
-    lab = Cluster(f"test-{os.getpid()}", gates.parse_gates(os.environ.get(gates.VARIABLE, "")))
+def session(kind, logs, request, tmp_path_factory):
+    name = request.fixturename
+    lab = kind(f"test-{name}-{os.getpid()}", gates.parse_gates(os.environ.get(gates.VARIABLE, "")))
     try:
         lab.up()
     except Unavailable as reason:
         if os.environ.get("CI"):
             pytest.fail(f"CI must run the lab, but {reason}", pytrace=False)
         pytest.skip(str(reason))
-    request.config.stash[RUNNING] = lab
+    running = request.config.stash.setdefault(RUNNING, {})
+    running[name] = lab
     try:
         yield lab
     finally:
-        del request.config.stash[RUNNING]
+        del running[name]
         try:
-            shutil.copytree(lab.logs, tmp_path_factory.getbasetemp() / "lab-logs")
+            shutil.copytree(lab.logs, tmp_path_factory.getbasetemp() / logs)
         finally:
             lab.down()
 
 
+@pytest.fixture(scope="session")
+def cluster(request, tmp_path_factory) -> Iterator[Cluster]:
+    yield from session(Cluster, "lab-logs", request, tmp_path_factory)
+
+
+@pytest.fixture(scope="session")
+def vm(request, tmp_path_factory) -> Iterator[Vm]:
+    yield from session(Vm, "vm-logs", request, tmp_path_factory)
+
+
+def pytest_collection_modifyitems(items: list[pytest.Item]) -> None:
+    """Boot the guest last: even when idle, it would slow the other tests."""
+    items.sort(key=lambda item: "vm" in getattr(item, "fixturenames", ()))
+
+
 @pytest.fixture(autouse=True)
-def _reset_cluster(request: pytest.FixtureRequest) -> Iterator[None]:
-    lab = request.getfixturevalue("cluster") if "cluster" in request.fixturenames else None
+def _reset_labs(request: pytest.FixtureRequest) -> Iterator[None]:
+    used = [name for name in ("cluster", "vm") if name in request.fixturenames]
+    labs = [request.getfixturevalue(name) for name in used]
     yield
-    if lab:
+    for lab in labs:
         lab.reset()
 
 
@@ -54,13 +71,13 @@ def pytest_runtest_makereport(
     """Add to a failure the ends of the node's logs, and of what the test spawned."""
     report = yield
     started = item.stash.setdefault(STARTED, call.start)
-    lab = item.config.stash.get(RUNNING, None)
-    if report.failed and lab:
-        daemons = {service.log for service in lab.services}
-        fresh = {log for log in lab.logs.iterdir() if log.stat().st_mtime >= started}
-        for log in [lab.kubelet.log, lab.containerd.log, *sorted(fresh - daemons)]:
-            report.sections.append((f"End of {log.name}", tail(log)))
-        report.sections.append(("Whole logs", "in lab-logs, under pytest's temporary folder"))
+    for name, lab in item.config.stash.get(RUNNING, {}).items():
+        if report.failed and name in item.fixturenames:
+            daemons = {service.log for service in lab.services}
+            fresh = {log for log in lab.logs.iterdir() if log.stat().st_mtime >= started}
+            for log in [lab.kubelet.log, lab.containerd.log, *sorted(fresh - daemons)]:
+                report.sections.append((f"End of {log.name}", tail(log)))
+            report.sections.append(("Whole logs", "in *-logs, under pytest's temporary folder"))
     return report
 
 
@@ -69,3 +86,8 @@ def simulated(cluster: Cluster, tmp_path: Path) -> Iterator[SimulatedNode]:
     node = SimulatedNode(cluster, tmp_path)
     yield node
     node.close()
+
+
+@pytest.fixture
+def guest(vm: Vm) -> GuestNode:
+    return GuestNode(vm)

@@ -1,0 +1,92 @@
+"""The guest's hardware, as QEMU's command line."""
+
+import ipaddress
+from pathlib import Path
+
+from lab.namespaces import Namespaces
+from lab.vm import trees
+from lab.vm.disk import Parts
+
+_NODE_MEBIBYTES = 1536
+
+
+def prepare(namespaces: Namespaces) -> None:
+    """Give the lab's bridge a port for the guest."""
+    script = """
+        mkdir /dev/net
+        mknod /dev/net/tun c 10 200
+        ip tuntap add guest0 mode tap
+        ip link set guest0 master node0 up
+    """
+    namespaces.run("sh", "-ec", script)
+
+
+def accelerator(namespaces: Namespaces, parts: Parts) -> str:
+    """KVM if QEMU can create a machine with it, and emulation otherwise."""
+    # With neither flag, /dev/kvm may open and still be unable to run a stock kernel.
+    if {"vmx", "svm"} & set(Path("/proc/cpuinfo").read_text().split()):
+        namespaces.run("mknod", "/dev/kvm", "c", "10", "232")
+        trial = [*_program(parts), "-machine", "q35", "-accel", "kvm", "-S", "-monitor", "stdio"]
+        if namespaces.run(*trial, stdin="quit\n", check=False).returncode == 0:
+            return "kvm"
+    return "tcg"
+
+
+def command(
+    parts: Parts, accelerator: str, logs: Path, name: str, address: ipaddress.IPv4Interface
+) -> list[str]:
+    options = [
+        # The IOMMU remaps interrupts only with a split interrupt controller.
+        ("-machine", "q35,kernel-irqchip=split"),
+        ("-accel", "kvm" if accelerator == "kvm" else "tcg,thread=multi"),
+        # Newer models tempt programs into vector instructions, which are slow to emulate.
+        ("-cpu", "host" if accelerator == "kvm" else "Nehalem"),
+        ("-smp", "2,sockets=2"),
+        ("-m", f"{2 * _NODE_MEBIBYTES}M"),
+        ("-device", "intel-iommu,intremap=on,caching-mode=on"),
+        *_numa_node(0),
+        *_numa_node(1),
+        ("-drive", f"id=disk,if=none,format=raw,snapshot=on,file={_escaped(parts.disk)}"),
+        ("-device", "virtio-blk-pci,drive=disk,bus=pcie.0,addr=1"),
+        ("-fsdev", f"local,id=logs,security_model=none,path={_escaped(logs)}"),
+        ("-device", "virtio-9p-pci,fsdev=logs,mount_tag=logs,bus=pcie.0,addr=2"),
+        ("-netdev", "tap,id=mgmt,ifname=guest0,script=no,downscript=no"),
+        ("-device", "virtio-net-pci,netdev=mgmt,romfile=,bus=pcie.0,addr=3"),
+        ("-serial", f"file:{logs}/console.log"),
+        ("-kernel", str(parts.kernel)),
+        ("-initrd", str(parts.initrd)),
+        (
+            "-append",
+            "console=ttyS0 loglevel=4 panic=-1 intel_iommu=on iommu=pt"
+            # Hardening and watchdogs only cost time here.
+            " mitigations=off init_on_alloc=0 nowatchdog no_timer_check tsc=reliable apparmor=0"
+            f" lab_name={name} lab_address={address}",
+        ),
+    ]
+    return [*_program(parts), "-no-reboot", *(word for option in options for word in option)]
+
+
+def _numa_node(n: int) -> list[tuple[str, str]]:
+    """A CPU, memory and an adapter. One hub joins the adapters, and leads nowhere else."""
+    return [
+        ("-object", f"memory-backend-ram,id=ram{n},size={_NODE_MEBIBYTES}M"),
+        ("-numa", f"node,nodeid={n},cpus={n},memdev=ram{n}"),
+        (
+            "-device",
+            f"pxb-pcie,id=root{n},bus_nr={0x40 * (n + 1)},numa_node={n},bus=pcie.0,addr={8 + n}",
+        ),
+        ("-device", f"pcie-root-port,id=port{n},bus=root{n},chassis={n + 1}"),
+        ("-netdev", f"hubport,id=wire{n},hubid=0"),
+        ("-device", f"igb,bus=port{n},netdev=wire{n},mac=02:00:00:00:0{n}:ff"),
+    ]
+
+
+def _program(parts: Parts) -> list[str]:
+    modules = f"QEMU_MODULE_DIR={parts.qemu / trees.LIBRARIES}/qemu"
+    firmware = ["-L", f"{parts.qemu}/usr/share/qemu", "-L", f"{parts.qemu}/usr/share/seabios"]
+    qemu = trees.program(parts.qemu, "qemu-system-x86_64")
+    return ["env", modules, *qemu, *firmware, "-nodefaults", "-display", "none"]
+
+
+def _escaped(path: Path) -> str:
+    return str(path).replace(",", ",,")
