@@ -1,0 +1,26 @@
+"""ib_send_bw between two pods."""
+
+from concurrent.futures import ThreadPoolExecutor
+
+from lab.waiting import wait_for
+
+
+def send_bw(kubectl, server, client, address, *flags):
+    """The two ends' results. `address` is where the client finds the server, over TCP."""
+    command = "timeout", "50", "ib_send_bw", "--iters=20", "--report_gbits", "-F", *flags
+    with ThreadPoolExecutor() as executor:
+        serving = executor.submit(kubectl.exec, server, *command, check=False)
+        wait_for(
+            lambda: serving.done() or ":18515" in kubectl.exec(server, "ss", "-ltn").stdout,
+            60,
+            "the server to listen",
+        )
+        sent = kubectl.exec(client, *command, address, check=False)
+        return serving.result(), sent
+
+
+def assert_passed(results):
+    for result in results:
+        assert result.returncode == 0, result.stdout + result.stderr
+    (row,) = (line.split() for line in results[1].stdout.splitlines() if line.startswith(" 65536"))
+    assert row[1] == "20"
