@@ -353,3 +353,16 @@ def test_a_mistake_in_a_file_names_its_line(files, tmp_path):
         simulate(file, files.root)
     [finding] = raised.value.findings
     assert (finding.place, finding.subject) == (f"{file}:3", "adapters[0].vfs")
+
+
+def test_vfs_may_be_spaced_out(files):
+    simulate({"adapters": [rail(vfs=2, vfStride=2)]}, files.root)
+    assert files.read(f"{PCI}/{PF}/sriov_stride") == "2"
+    assert [address[-1] for address in files.ls(PCI) if address[:-1] == PF[:-1]] == ["0", "2", "4"]
+
+
+def test_a_gid_stays_when_its_netdev_moves(files):
+    host = simulate({"adapters": [rail()]}, files.root)
+    before = files.read(f"{IB}/mlx5_0/ports/1/gids/0")
+    host.move_into_pod(PF)
+    assert files.read(f"{IB}/mlx5_0/ports/1/gids/0") == before

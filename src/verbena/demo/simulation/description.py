@@ -78,6 +78,7 @@ class Adapter(_Strict, kw_only=True):
     vfs: Number = 0
     total_vfs: Number | None = None
     first_vf: Address | None = None
+    vf_stride: Annotated[int, Meta(ge=1, le=256)] = 1
     vfs_up: bool = False
     vfio: list[Number] = []
     uio: list[Number] = []

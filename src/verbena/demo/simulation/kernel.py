@@ -105,8 +105,8 @@ class Kernel:
             self._start(sf, sf.own_driver)
 
     def _resize(self, pf: Function, count: int) -> None:
-        first = self.topology.first_vf[pf.id]
-        added = {index: address_of(first + index) for index in range(len(pf.vfs), count)}
+        first, stride = self.topology.first_vf[pf.id], pf.adapter.vf_stride
+        added = {n: address_of(first + n * stride) for n in range(len(pf.vfs), count)}
         for address in added.values():
             self._check_free(address, f"Move the VFs of {pf.id} with firstVf.")
         while len(pf.vfs) > count:

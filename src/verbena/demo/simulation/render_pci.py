@@ -59,7 +59,7 @@ def _sriov(tree: Tree, pf: Function, first_vf: int) -> None:
             sriov_totalvfs=pf.adapter.vf_limit,
             sriov_numvfs=len(pf.vfs),
             sriov_offset=first_vf - routing_id(pf.id),
-            sriov_stride=1,
+            sriov_stride=pf.adapter.vf_stride,
             sriov_vf_device=pf.adapter.hardware.vf_device,
         )
 

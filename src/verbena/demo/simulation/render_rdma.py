@@ -32,7 +32,7 @@ def render_rdma(tree: Tree, kernel: Kernel) -> None:
         if not function.rdma_away:
             path = _device(tree, rdma, function.path, function.guid)
             for number, netdev in enumerate(function.netdevs, 1):
-                _port(tree, f"{path}/ports/{number}", netdev, away=function.netdev_away)
+                _port(tree, f"{path}/ports/{number}", netdev)
 
     netdevs = {netdev.name: netdev for netdev in kernel.netdevs()}
     for rdma, name in kernel.soft:
@@ -51,7 +51,7 @@ def _device(tree: Tree, rdma: Rdma, parent: str | None, guid: int) -> str:
     return path
 
 
-def _port(tree: Tree, path: str, netdev: Netdev, *, away: bool = False, soft: bool = False) -> None:
+def _port(tree: Tree, path: str, netdev: Netdev, *, soft: bool = False) -> None:
     # An InfiniBand port does not depend on its IPoIB netdev; a RoCE port follows its netdev.
     infiniband = netdev.infiniband and not soft
     active = netdev.link if infiniband else netdev.running
@@ -66,21 +66,18 @@ def _port(tree: Tree, path: str, netdev: Netdev, *, away: bool = False, soft: bo
     )
     tree.put(f"{path}/pkeys/0", f"{netdev.pkey if infiniband else 0xFFFF:#06x}\n")
     tree.folder(f"{path}/gid_attrs/ndevs")
-    tree.folder(f"{path}/gid_attrs/types")
     if infiniband:
         _gid(tree, path, 0, _LINK_LOCAL + netdev.guid.to_bytes(8), "IB/RoCE v1")
-    elif away:
-        _gid(tree, path, 0, bytes(16), None)  # Another namespace's GIDs read as zero.
     else:
+        # Wherever the netdev is, its GIDs and its name show.
         for index, kind in enumerate(["RoCE v2"] if soft else ["IB/RoCE v1", "RoCE v2"]):
             _gid(tree, path, index, _LINK_LOCAL + _eui64(netdev), kind)
             tree.put(f"{path}/gid_attrs/ndevs/{index}", f"{netdev.name}\n")
 
 
-def _gid(tree: Tree, port: str, index: int, gid: bytes, kind: str | None) -> None:
+def _gid(tree: Tree, port: str, index: int, gid: bytes, kind: str) -> None:
     tree.put(f"{port}/gids/{index}", f"{gid.hex(':', 2)}\n")
-    if kind:
-        tree.put(f"{port}/gid_attrs/types/{index}", f"{kind}\n")
+    tree.put(f"{port}/gid_attrs/types/{index}", f"{kind}\n")
 
 
 def _eui64(netdev: Netdev) -> bytes:
