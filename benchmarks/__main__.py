@@ -3,7 +3,7 @@
 import importlib
 import sys
 
-AREAS = ("agent",)
+AREAS = ("agent", "events")
 
 
 def main() -> int:

@@ -23,6 +23,23 @@ struct span json_member(struct span object, const char *key);
 /* False unless `value` is a string that fits in `size` bytes with its NUL. */
 bool json_string(struct span value, char *text, size_t size);
 
+/* agent.c */
+struct reply {
+	bool failed;
+	struct span output, log; /* One allocation, which starts at output.at */
+};
+
+/* None if the environment is over its limit. */
+struct span make_request(const char *program, char **environment, struct span input);
+/* `accept_by` is in milliseconds of CLOCK_MONOTONIC. */
+bool receive_reply(int fd, long long accept_by, struct reply *reply);
+/* Keeps trying for `seconds`. `passed` is a descriptor to send along, or -1. */
+bool call_agent(struct span request, int passed, int seconds, struct reply *reply);
+bool leave_tombstone(struct span request);
+
+/* cni.c */
+int cni_main(const char *program, const char *command);
+
 /* view.c */
 int view_main(int count, char **words);
 

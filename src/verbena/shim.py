@@ -8,6 +8,8 @@ from verbena.linux.host import Host
 
 HOST_PATH = "/var/lib/verbena/bin/verbena-shim"
 
+SIGNATURE = b"this is the Verbena shim"  # In every version's usage text
+
 _PACKAGED = Path(__file__).with_name("bin") / "verbena-shim"
 
 
@@ -27,3 +29,12 @@ def require(purpose: str) -> bytes:
 def install(host: Host) -> None:
     """A runtime may be starting the old one, so it is replaced whole."""
     files.replace(host.path(HOST_PATH), _PACKAGED.read_bytes(), mode=0o755, durable=True)
+
+
+def in_root(host: Host, program: str) -> list[str]:
+    """The command that runs one of the host's programs with the host's files."""
+    return (
+        [program]
+        if host.root == Path("/")
+        else [str(_PACKAGED), "in-root", str(host.root), program]
+    )

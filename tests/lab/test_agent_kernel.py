@@ -19,7 +19,8 @@ from tests.linux.watching import watching
 from verbena.inventory.uplink import find_uplinks
 from verbena.linux import devlink, netlink
 from verbena.linux.host import Host
-from verbena.linux.links import raise_link, set_up
+from verbena.linux.hostlinks import raise_link
+from verbena.linux.links import Links
 from verbena.linux.netlink import Netlink
 from verbena.linux.sysfs import Sysfs
 
@@ -165,7 +166,7 @@ def test_a_socket_stays_in_the_namespace_it_was_opened_in():
     ip("link add eth1 type veth peer name eth2")
     with Netlink.open(netlink.NETLINK_ROUTE) as outer:
         assert ctypes.CDLL(None).unshare(0x40000000) == 0  # CLONE_NEWNET
-        set_up(outer, "eth1")
+        Links(outer).set_up("eth1")
     with pytest.raises(OSError, match="No such device"):
         raise_link(Host(), "eth1")
 

@@ -5,7 +5,7 @@ import pytest
 
 from tests.inventory.tree import PF, Tree
 from verbena.linux.host import Host
-from verbena.linux.links import raise_link
+from verbena.linux.hostlinks import raise_link
 
 
 @pytest.mark.parametrize("with_class", [True, False])

@@ -40,7 +40,7 @@ def pair():
 def test_pyroute2_reads_our_request(pair):
     netlink, kernel = pair
     kernel.send(ack())
-    links.set_up(netlink, "ib0")
+    links.Links(netlink).set_up("ib0")
     request = decoded(ifinfmsg, kernel.recv(4096))
     assert (request["header"]["type"], request["flags"], request["change"]) == (19, 1, 1)
     assert request.get_attr("IFLA_IFNAME") == "ib0"
@@ -96,7 +96,7 @@ def test_an_impossible_attribute_length_raises(length):
 def test_rdma_namespace_mode(pair, byte, mode):
     netlink, kernel = pair
     kernel.send(message(5126, attribute(66, byte)) + ack())
-    assert rdma.netns_mode(netlink) == mode
+    assert rdma.RdmaDevices(netlink).netns_mode() == mode
     assert struct.unpack_from("=H", kernel.recv(64), 4) == (5126,)
 
 

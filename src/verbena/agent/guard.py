@@ -72,10 +72,13 @@ class Guard:
                 raise RpcError(f"{device} is not a device of {resource}")
         if pool.shared and (wrong := [name for name in devices if not name.isdigit()]):
             raise RpcError(f"{wrong[0]} is not a slot of {resource}")
-        for device in devices:
-            holds.take(resource, device)
-        self._ledger.changed()
         if moved:
             self._ledger.reinstate(resource, moved)
+            pool = self._pool(resource)
+        by_path = not (pool.shared or pool.use_cdi)
+        for device in devices:
+            holds.take(resource, device, pool.devices[device].grant.nodes if by_path else ())
+        self._ledger.changed()
+        if moved:
             self._republish()
         return self._pool(resource)

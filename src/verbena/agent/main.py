@@ -5,6 +5,7 @@ import contextlib
 import signal
 
 from verbena import __version__, endpoints, shim
+from verbena.agent.attachments import Attachments
 from verbena.agent.guard import Guard
 from verbena.agent.ledger import Ledger
 from verbena.agent.metrics import Metrics
@@ -19,6 +20,8 @@ from verbena.linux.host import Host
 from verbena.logs import log
 from verbena.nri.plugin import NriPlugin
 from verbena.pools.spec import Config
+
+_ORPHAN_SECONDS = 10
 
 
 async def run(settings: Settings) -> None:
@@ -45,21 +48,23 @@ async def _serve(settings: Settings, config_files: ConfigFiles, config: Config) 
     node = Node(host, config, ledger, metrics)
     tasks = asyncio.TaskGroup()
     plugins = Plugins(host, Guard(host, ledger, metrics, node.publish), tasks)
+    attachments = Attachments(host, state, node, ledger, metrics)
     nri = NriPlugin(host)
     node.subscribers += [nri.update, plugins.update]
     metrics.nri_connected.set_function(lambda: nri.connected)
     metrics.registrations = plugins.registrations
-    recovered = False
 
     def obstacles() -> list[str]:
         waiting = [name for name, r in plugins.registrations().items() if not r.registered]
-        return [f"{name} is not registered" for name in waiting] if recovered else ["starting"]
+        reasons = [f"{name} is not registered" for name in waiting]
+        return reasons if attachments.server.listening else [*reasons, "CNI is not served yet"]
 
     with endpoints.serving(settings.metrics_address, metrics.registry, obstacles):
         async with tasks:
             tasks.create_task(nri.run())
             await node.reconcile()
-            recovered = True
+            tasks.create_task(attachments.keep_swept())
+            tasks.create_task(attachments.server.run())
             tasks.create_task(ledger.keep_saved())
             tasks.create_task(node.follow_host())
             tasks.create_task(node.follow_holds())
@@ -81,6 +86,11 @@ async def _locked_state(host: Host) -> StateFolder:
             log.info("another agent serves this node; waiting to take over")
             while not state.try_lock():  # noqa: ASYNC110 - a blocking flock cannot be cancelled
                 await asyncio.sleep(0.05)
+        # An orphaned IPAM plugin could take an address after recovery has released it.
+        for _ in range(_ORPHAN_SECONDS * 20):
+            if state.try_children_lock():
+                break
+            await asyncio.sleep(0.05)
     except OSError as error:
         message = f"The agent cannot use its state folder: {error.strerror}."
         fix = "Run it as root, with the host's /var/lib/verbena mounted writable."

@@ -27,11 +27,21 @@ class Metrics:
         self.nri_connected = Gauge(
             "verbena_nri_connected", "1 while the runtime consults the agent.", registry=registry
         )
+        self.attachments = Gauge(
+            "verbena_attachments", "Attachments in the journal.", registry=registry
+        )
+        self._cni_calls = Counter(
+            "verbena_cni_calls", "CNI calls.", ["command", "result"], registry=registry
+        )
         ProcessCollector(registry=registry)
         registry.register(self)
 
     def allocated(self, resource: str, result: str) -> None:
         self._allocations.labels(resource, result).inc()
+
+    def cni_called(self, command: str, result: str) -> None:
+        if command in ("ADD", "DEL", "CHECK", "GC", "STATUS"):
+            self._cni_calls.labels(command, result).inc()
 
     def published(self, pools: Iterable[PoolOffer], holds: Iterable[Hold]) -> None:
         self._pools, self._held = list(pools), [hold.resource for hold in holds]

@@ -12,12 +12,12 @@ from verbena import cdi, devinfo, shim
 from verbena.agent.ledger import Ledger
 from verbena.agent.metrics import Metrics
 from verbena.agent.report import Reporter
-from verbena.grants.offers import PoolOffer, offers, pins
+from verbena.grants.offers import PoolOffer, Use, offers, pins
 from verbena.grants.specs import any_isolated, pool_spec
 from verbena.inventory.model import Inventory
 from verbena.inventory.scan import scan
 from verbena.linux.host import Host
-from verbena.linux.links import raise_link
+from verbena.linux.hostlinks import raise_link
 from verbena.logs import log
 from verbena.pools.explain import explain
 from verbena.pools.selection import Pool, select
@@ -31,7 +31,11 @@ _RETRY_SECONDS = 2.0
 class Node:
     def __init__(self, host: Host, config: Config, ledger: Ledger, metrics: Metrics) -> None:
         self.subscribers: list[Callable[[Mapping[str, PoolOffer]], None]] = []
+        self.uses: Callable[[], Mapping[str, Use]] = dict
+        self.rebinding: set[str] = set()
         self.inventory = Inventory(devices={})
+        self.files_error: OSError | None = None  # From the last publication
+        self._reconciling = asyncio.Lock()
         self._host = host
         self._config = config
         self._ledger = ledger
@@ -65,24 +69,31 @@ class Node:
                 # A device that has just come back must be looked at again before it is offered.
                 self.changed()
 
-    async def reconcile(self) -> None:
-        self._stale.clear()
-        await self._ledger.refresh()
-        await self._scan()
-        if await self._raise_links():
+    async def reconcile(self, rebound: str | None = None) -> None:
+        """A pod may be waiting for the device just `rebound`, so then kubelet is not asked."""
+        if rebound is None:
+            await self._ledger.refresh()
+        async with self._reconciling:
+            if rebound is None:
+                self._stale.clear()
             await self._scan()
-        self.publish()
+            if await self._raise_links():
+                await self._scan()
+            self.rebinding.discard(rebound or "")
+            self.publish()
 
     def publish(self) -> None:
         """Never yields to the event loop, so no Allocate falls between the holds and the offers."""
         ledger = self._ledger
         pools = self._select()
         before = ledger.offers
-        current = offers(pools, self.inventory, ledger.holds, before)
+        current = offers(pools, self.inventory, ledger.holds, before, self.uses(), self.rebinding)
+        self.files_error = None
         try:
             # First, so that kubelet never hands out a device that the files do not describe.
             self._write_files(current.values(), before.values())
         except OSError as error:
+            self.files_error = error
             current = {name: self._unusable(pool, error) for name, pool in current.items()}
             asyncio.get_running_loop().call_later(_RETRY_SECONDS, self.changed)
         ledger.set_offers(current)

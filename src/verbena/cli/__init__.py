@@ -7,7 +7,7 @@ import click
 from verbena import __version__
 from verbena.cli.common import run
 
-COMMANDS = ("demo", "devices", "pools", "agent")
+COMMANDS = ("demo", "devices", "pools", "agent", "install-cni")
 
 
 class _LazyGroup(click.Group):

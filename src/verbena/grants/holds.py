@@ -24,6 +24,7 @@ class Hold(msgspec.Struct, frozen=True, omit_defaults=True):
     uid: str | None = None
     listed_by: str | None = None  # The run of kubelet that last listed it
     forgotten: bool = False  # Kubelet takes the device for free, yet the pod still runs.
+    nodes: tuple[str, ...] = ()  # The paths that kubelet stored, if it got paths and not CDI names
 
     @property
     def holder(self) -> str:
@@ -48,9 +49,9 @@ class Holds:
     def get(self, resource: str, device: str) -> Hold | None:
         return self._holds.get(Key(resource, device))
 
-    def take(self, resource: str, device: str) -> None:
+    def take(self, resource: str, device: str, nodes: Iterable[str] = ()) -> None:
         key = Key(resource, device)
-        self._holds[key] = Hold(resource, device)
+        self._holds[key] = Hold(resource, device, nodes=tuple(nodes))
         self._allocated_at[key] = time.monotonic()
 
     def in_doubt(self, seen: Assignments) -> set[str]:
@@ -76,16 +77,16 @@ class Holds:
         allocated_at = self._allocated_at.get(key, float("-inf"))
         if allocated_at > seen.asked_at:
             return hold  # The answer is about the previous holder.
-        uid = seen.recorded.get(key)
+        uid, nodes = seen.recorded.get(key), hold.nodes if hold else ()
         if seen.listed and key in seen.listed:
             uid = uid or (hold.uid if hold else None)
-            return Hold(*key, seen.listed[key], uid, listed_by=seen.kubelet)
+            return Hold(*key, seen.listed[key], uid, listed_by=seen.kubelet, nodes=nodes)
         if hold and seen.listed is None:
             return hold
         if hold and hold.uid in running:
             return msgspec.structs.replace(hold, forgotten=True)
         if uid and uid not in self._ended:
-            return hold if hold and hold.uid == uid else Hold(*key, uid=uid)
+            return hold if hold and hold.uid == uid else Hold(*key, uid=uid, nodes=nodes)
         if hold and not hold.listed_by and seen.asked_at < allocated_at + _ADMISSION_SECONDS:
             return hold
         return None

@@ -1,6 +1,6 @@
 """What each pool offers now: the selection, with held devices kept where their pods got them."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Container, Iterable, Mapping
 
 import msgspec
 from msgspec.structs import replace
@@ -36,6 +36,13 @@ class PoolOffer(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
         return dict.fromkeys(self.slots, problems[0] if all(problems) else None)
 
 
+class Use(msgspec.Struct, frozen=True):
+    """What the journal says of a device."""
+
+    owner: str
+    problem: str | None = None
+
+
 def pins(holds: Iterable[Hold], inventory: Inventory) -> dict[str, str]:
     """The `held` argument of `select`."""
     return {hold.device: hold.resource for hold in holds if hold.device in inventory.devices}
@@ -46,20 +53,27 @@ def offers(
     inventory: Inventory,
     holds: Holds,
     previous: Mapping[str, PoolOffer],
+    uses: Mapping[str, Use] | None = None,
+    rebinding: Container[str] = (),
 ) -> dict[str, PoolOffer]:
     """By resource. A pool that has left the config stays for as long as pods hold from it."""
-    node = _Node(inventory, holds)
+    node = _Node(inventory, holds, uses or {})
     current = {
         pool.spec.resource: node.offer(pool, previous.get(pool.spec.resource)) for pool in pools
     }
     for resource, before in previous.items():
         if resource not in current and resource in node.held:
             current[resource] = node.retired(before)
+        # What a scan saw in the middle of our own rebind does not count.
+        kept = {name: offer for name, offer in before.devices.items() if name in rebinding}
+        if kept and (pool := current.get(resource)):
+            current[resource] = replace(pool, devices=dict(sorted((pool.devices | kept).items())))
     return current
 
 
 class _Node:
-    def __init__(self, inventory: Inventory, holds: Holds) -> None:
+    def __init__(self, inventory: Inventory, holds: Holds, uses: Mapping[str, Use]) -> None:
+        self.uses = uses
         self.inventory = inventory
         self.confirmed = holds.confirmed
         self.held: dict[str, dict[str, Hold]] = {}
@@ -146,6 +160,14 @@ class _Node:
     def _problem(self, device: Device, hold: Hold | None, shared: bool) -> str | None:
         if hold and hold.forgotten:
             return f"{hold.holder} still runs with it, although kubelet has forgotten that pod"
-        if not shared and not hold and self.confirmed and device.netdev_away:
-            return "its interface is in a network namespace, and kubelet knows of no pod there"
+        use = None if shared else self.uses.get(device.id)
+        if use and use.problem:
+            return use.problem
+        if not shared and not hold and self.confirmed:
+            if use:
+                return (
+                    f"the sandbox of {use.owner} still has it, although kubelet takes it for free"
+                )
+            if device.netdev_away or device.rdma_away:
+                return "it is in a network namespace, and kubelet knows of no pod there"
         return health.problem(device, self.inventory, in_place=shared)

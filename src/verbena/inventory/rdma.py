@@ -22,17 +22,19 @@ class RdmaReader:
         self._matched: set[str] = set()
         self.seen: set[str] = set()
 
-    def under(self, holder: Folder) -> list[RdmaDevice]:
-        """The devices in `holder`'s `infiniband/`."""
+    def under(self, holder: Folder) -> tuple[list[RdmaDevice], bool]:
+        """The devices of `holder`'s `infiniband/`, and whether they are in another namespace.
+
+        Such a device is known by its character devices, which stay in the host's sysfs.
+        """
         infiniband = holder.child("infiniband")
         nodes: _Nodes = {}
         for name in _CLASSES:
             if name in holder.names():
                 self._match(holder.child(name), nodes)
-        return [
-            self.read(infiniband.child(name), name, nodes.get(name))
-            for name in sorted(infiniband.names("rdma_devices"))
-        ]
+        here = infiniband.names("rdma_devices")
+        names = sorted(here or nodes)
+        return [self.read(infiniband.child(n), n, nodes.get(n)) for n in names], not here
 
     def read(
         self, folder: Folder, name: str, nearby: dict[tuple[str, int], str] | None = None

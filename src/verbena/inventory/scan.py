@@ -70,8 +70,7 @@ class _Scan:
             holders += _inner_devices(vdpa_folder)
         interfaces = read_interfaces(holders, eswitch=device.kind == "pf")
         self._representors[device.id] = interfaces.representors
-        rdma_holders = [holder for holder in holders if "infiniband" in holder.names()]
-        rdma_devices = tuple(found for holder in rdma_holders for found in self._rdma.under(holder))
+        found = [self._rdma.under(holder) for holder in holders if "infiniband" in holder.names()]
         uplinks = (self._uplinks.get(netdev.name) for netdev in interfaces.own)
         return replace(
             device,
@@ -80,11 +79,9 @@ class _Scan:
             representor=self._representors.get(device.parent, {}).get(
                 f"{device.kind}{device.index}"
             ),
-            rdma_devices=rdma_devices,
+            rdma_devices=tuple(each for devices, _ in found for each in devices),
             netdev_away=interfaces.away,
-            rdma_away=bool(rdma_holders)
-            and not rdma_devices
-            and "rdma_devices" not in folder.unreadable,
+            rdma_away=any(away for _, away in found) and "rdma_devices" not in folder.unreadable,
             vdpa=vdpa,
             uplink=next(filter(None, uplinks), None),
             unreadable=frozenset(folder.unreadable),
@@ -195,7 +192,7 @@ def _netns_mode(host: Host, sysfs: Sysfs) -> Literal["shared", "exclusive"] | No
     # Opening the socket would load ib_core on a host that has not.
     if host.live and sysfs.folder("/sys/class/infiniband").exists():
         with contextlib.suppress(OSError), Netlink.open(NETLINK_RDMA) as netlink:
-            return rdma.netns_mode(netlink)
+            return rdma.RdmaDevices(netlink).netns_mode()
     match sysfs.folder("/sys/module/ib_core/parameters").text("netns_mode", "rdma_netns_mode"):
         case "Y" | "1":
             return "shared"

@@ -24,6 +24,17 @@ class _Envelope(msgspec.Struct):
     content: msgspec.Raw
 
 
+def encode(content: object, version: int) -> bytes:
+    return msgspec.json.encode({"version": version, "content": content})
+
+
+def decode(document: bytes, content: type[T], version: int) -> T:
+    envelope = msgspec.json.decode(document, type=_Envelope)
+    if envelope.version != version:
+        raise ValueError(f"it has version {envelope.version}; this release reads {version}")
+    return msgspec.json.decode(envelope.content, type=content)
+
+
 class Record(Generic[T]):
     """One file that holds a `T`."""
 
@@ -34,19 +45,14 @@ class Record(Generic[T]):
 
     def read(self) -> T | None:
         try:
-            envelope = msgspec.json.decode(self.path.read_bytes(), type=_Envelope)
-            if envelope.version != self._version:
-                message = f"it has version {envelope.version}; this release reads {self._version}"
-                raise UnreadableRecordError(f"{self.path}: {message}")
-            return msgspec.json.decode(envelope.content, type=self._type)
+            return decode(self.path.read_bytes(), self._type, self._version)
         except FileNotFoundError:
             return None
         except (OSError, ValueError, RecursionError, msgspec.DecodeError) as error:
             raise UnreadableRecordError(f"{self.path}: {error}") from error
 
     def write(self, content: T) -> None:
-        document = msgspec.json.encode({"version": self._version, "content": content})
-        files.replace(self.path, document, mode=0o600, durable=True)
+        files.replace(self.path, encode(content, self._version), mode=0o600, durable=True)
 
     def set_aside(self) -> None:
         """Keep an unreadable file for whoever wants to look, out of the next write's way."""
@@ -56,19 +62,31 @@ class Record(Generic[T]):
 class StateFolder:
     def __init__(self, host: Host) -> None:
         self.path = host.path(FOLDER)
-        self._lock: int | None = None
+        self._locks: dict[str, int] = {}
 
     def try_lock(self) -> bool:
         """Take the lock for the rest of this process's life, unless another agent has it."""
-        if self._lock is None:
-            # Others may pass, since a pod's own root user runs the shim that is kept here.
-            self.path.mkdir(mode=0o711, parents=True, exist_ok=True)
-            self._lock = os.open(self.path / "agent.lock", os.O_RDWR | os.O_CREAT, 0o600)
-        try:
-            fcntl.flock(self._lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            return False
-        return True
+        return self._try("agent.lock")
+
+    def try_children_lock(self) -> bool:
+        """Fails while a program that an earlier agent started, such as an IPAM plugin, runs."""
+        return self._try("children.lock")
+
+    @property
+    def children_lock(self) -> tuple[int, ...]:
+        """The descriptors for such programs to inherit."""
+        return tuple(fd for name, fd in self._locks.items() if name == "children.lock")
 
     def record(self, name: str, content: type[T], version: int) -> Record[T]:
         return Record(self.path / f"{name}.json", content, version)
+
+    def _try(self, name: str) -> bool:
+        if name not in self._locks:
+            # Others may pass, since a pod's own root user runs the shim that is kept here.
+            self.path.mkdir(mode=0o711, parents=True, exist_ok=True)
+            self._locks[name] = os.open(self.path / name, os.O_RDWR | os.O_CREAT, 0o600)
+        try:
+            fcntl.flock(self._locks[name], fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            return False
+        return True

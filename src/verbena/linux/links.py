@@ -1,65 +1,153 @@
-"""Changes to network interfaces."""
+"""Network interfaces over rtnetlink."""
 
 import errno
 import os
 import struct
 
-from verbena.linux.host import Host
-from verbena.linux.netlink import NETLINK_ROUTE, Netlink, string_attribute
-from verbena.linux.sysfs import Sysfs
+import msgspec
+
+from verbena.linux.netlink import (
+    NLM_F_CREATE,
+    NLM_F_EXCL,
+    Netlink,
+    attribute,
+    attributes,
+    each_attribute,
+    string,
+    string_attribute,
+    u32,
+    u32_attribute,
+)
 
 IFF_UP = 0x1
+ARPHRD_INFINIBAND = 32
 
-_RTM_SETLINK = 19
+RTM_NEWLINK, _RTM_DELLINK, RTM_GETLINK, _RTM_SETLINK = 16, 17, 18, 19
+_RTM_DELLINKPROP = 109
+_IFF_LOWER_UP = 0x10000
+_IFLA_ADDRESS = 1
 _IFLA_IFNAME = 3
-_IFINFOMSG = struct.Struct("=xxxxiII")  # index, flags, change
+_IFLA_MTU = 4
+_IFLA_LINK = 5
+_IFLA_LINKINFO = 18
+_IFLA_NET_NS_FD = 28
+_IFLA_PROP_LIST = 52
+_IFLA_ALT_IFNAME = 53
+_IFLA_PARENT_DEV_NAME = 56
+_IFLA_INFO_KIND, _IFLA_INFO_DATA = 1, 2
+_IFLA_IPOIB_PKEY, _IFLA_IPOIB_MODE, _IFLA_IPOIB_UMCAST = 1, 2, 3
+_NLA_F_NESTED = 0x8000
+
+IFINFOMSG = struct.Struct("=xxHiII")  # type, index, flags, change
+_U16 = struct.Struct("=H")
 
 
-def raise_link(host: Host, name: str) -> None:
-    """Set an interface up; in a plain folder, only its `flags` file. Raises OSError."""
-    if name in ("", ".", "..") or "/" in name or "\0" in name:
-        raise OSError(errno.EINVAL, "Not an interface name", name)
-    if host.live:
-        with Netlink.open(NETLINK_ROUTE) as netlink:
-            set_up(netlink, name)
-    else:
-        _set_flag(host, name)
+class Link(msgspec.Struct, frozen=True, kw_only=True):
+    index: int
+    name: str
+    type: int = 1  # ARPHRD_*
+    up: bool = False
+    carrier: bool = False
+    mtu: int = 0
+    address: str = ""
+    kind: str = ""
+    altnames: tuple[str, ...] = ()
+    stacked: bool = False  # On another link, as an IPoIB child or a VLAN is
+    device: str | None = None  # Its bus address; kernels before 5.16 do not say.
+    pkey: int | None = None
+    connected_mode: bool = False
 
 
-def set_up(netlink: Netlink, name: str) -> None:
-    request = _IFINFOMSG.pack(0, IFF_UP, IFF_UP) + string_attribute(_IFLA_IFNAME, name)
-    try:
-        netlink.request(_RTM_SETLINK, request)
-    except OSError as error:
-        raise OSError(error.errno, error.strerror or str(error), name) from error
+class Links:
+    """The interfaces of the namespace that `netlink` was opened in. Calls raise OSError."""
 
+    def __init__(self, netlink: Netlink) -> None:
+        self._netlink = netlink
 
-def _set_flag(host: Host, name: str) -> None:
-    path = host.path(f"{_netdev_folder(host, name)}/flags")
-    with path.open("r+b", buffering=0) as file:
+    def get(self, which: int | str) -> Link | None:
+        """By index or name."""
         try:
-            flags = int(file.read(64), 16)
-        except ValueError:
-            raise OSError(errno.EINVAL, "Not a hexadecimal number", str(path)) from None
-        # A needless write would wake whoever watches the folder.
-        if not flags & IFF_UP:
-            # Truncating last, so that a concurrent scan never sees an empty file.
-            file.truncate(os.pwrite(file.fileno(), b"%#x\n" % (flags | IFF_UP), 0))
+            return _link(self._netlink.request(RTM_GETLINK, _selecting(which))[0])
+        except OSError as error:
+            if error.errno == errno.ENODEV:
+                return None
+            raise
+
+    def all(self) -> list[Link]:
+        return [_link(reply) for reply in self._netlink.dump(RTM_GETLINK, _selecting(0))]
+
+    def set(
+        self,
+        index: int,
+        *,
+        namespace: int | None = None,
+        name: str | None = None,
+        address: str | None = None,
+        mtu: int | None = None,
+        up: bool | None = None,
+    ) -> None:
+        """The kernel applies these in this order, and keeps the earlier ones if one fails."""
+        request = IFINFOMSG.pack(0, index, IFF_UP if up else 0, 0 if up is None else IFF_UP)
+        if namespace is not None:
+            request += u32_attribute(_IFLA_NET_NS_FD, namespace)
+        if name is not None:
+            request += string_attribute(_IFLA_IFNAME, name)
+        if address is not None:
+            request += attribute(_IFLA_ADDRESS, bytes.fromhex(address.replace(":", "")))
+        if mtu is not None:
+            request += u32_attribute(_IFLA_MTU, mtu)
+        self._netlink.request(RTM_NEWLINK, request)
+
+    def set_up(self, name: str) -> None:
+        request = IFINFOMSG.pack(0, 0, IFF_UP, IFF_UP) + string_attribute(_IFLA_IFNAME, name)
+        try:
+            self._netlink.request(_RTM_SETLINK, request)
+        except OSError as error:
+            raise OSError(error.errno, error.strerror or str(error), name) from error
+
+    def delete(self, index: int) -> None:
+        self._netlink.request(_RTM_DELLINK, _selecting(index))
+
+    def delete_altname(self, index: int, name: str) -> None:
+        names = attribute(_IFLA_PROP_LIST | _NLA_F_NESTED, string_attribute(_IFLA_ALT_IFNAME, name))
+        self._netlink.request(_RTM_DELLINKPROP, _selecting(index) + names)
+
+    def add_ipoib(self, name: str, master: int, pkey: int, *, connected_mode: bool) -> None:
+        data = attribute(_IFLA_IPOIB_PKEY, _U16.pack(pkey))
+        data += attribute(_IFLA_IPOIB_MODE, _U16.pack(connected_mode))
+        data += attribute(_IFLA_IPOIB_UMCAST, _U16.pack(1))
+        info = attribute(_IFLA_INFO_KIND, b"ipoib") + attribute(_IFLA_INFO_DATA, data)
+        request = _selecting(0) + u32_attribute(_IFLA_LINK, master)
+        request += string_attribute(_IFLA_IFNAME, name) + attribute(_IFLA_LINKINFO, info)
+        self._netlink.request(RTM_NEWLINK, request, NLM_F_CREATE | NLM_F_EXCL)
 
 
-def _netdev_folder(host: Host, name: str) -> str:
-    """A hand-made tree may have no /sys/class, or a second copy there that no scan reads."""
-    sysfs = Sysfs(host)
-    listed = sysfs.folder(f"/sys/class/net/{name}")
-    if listed.path.startswith("/sys/devices/") and listed.exists():
-        return listed.path
-    bus = sysfs.folder("/sys/bus/pci/devices")
-    for function in map(bus.child, bus.names()):
-        # Subfunctions and virtio devices are a level down; `physfn` and `virtfnN` lead sideways.
-        below = (entry for entry in function.names() if "." in entry or entry.startswith("virtio"))
-        for holder in (".", *below):
-            if (netdev := function.child(f"{holder}/net/{name}")).exists():
-                return netdev.path
-    if listed.exists():
-        return listed.path
-    raise OSError(errno.ENODEV, os.strerror(errno.ENODEV), name)
+def _selecting(which: int | str) -> bytes:
+    if isinstance(which, int):
+        return IFINFOMSG.pack(0, which, 0, 0)
+    if len(os.fsencode(which)) > 15:
+        raise OSError(errno.ENODEV, os.strerror(errno.ENODEV), which)
+    return IFINFOMSG.pack(0, 0, 0, 0) + string_attribute(_IFLA_IFNAME, which)
+
+
+def _link(payload: bytes) -> Link:
+    link_type, index, flags, _ = IFINFOMSG.unpack_from(payload)
+    found = attributes(payload, IFINFOMSG.size)
+    info = attributes(found.get(_IFLA_LINKINFO, b""))
+    kind = string(info.get(_IFLA_INFO_KIND, b""))
+    ipoib = attributes(info.get(_IFLA_INFO_DATA, b"")) if kind == "ipoib" else {}
+    return Link(
+        index=index,
+        name=string(found[_IFLA_IFNAME]),
+        type=link_type,
+        up=bool(flags & IFF_UP),
+        carrier=bool(flags & _IFF_LOWER_UP),
+        mtu=u32(found[_IFLA_MTU]),
+        address=found.get(_IFLA_ADDRESS, b"").hex(":"),
+        kind=kind,
+        altnames=tuple(string(name) for _, name in each_attribute(found.get(_IFLA_PROP_LIST, b""))),
+        stacked=_IFLA_LINK in found and u32(found[_IFLA_LINK]) != index,
+        device=string(found.get(_IFLA_PARENT_DEV_NAME, b"")) or None,
+        pkey=_U16.unpack_from(ipoib[_IFLA_IPOIB_PKEY])[0] if _IFLA_IPOIB_PKEY in ipoib else None,
+        connected_mode=any(ipoib.get(_IFLA_IPOIB_MODE, b"")),
+    )

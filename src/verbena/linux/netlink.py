@@ -13,6 +13,9 @@ NETLINK_KOBJECT_UEVENT = 15
 NETLINK_GENERIC = 16
 NETLINK_RDMA = 20
 
+NLM_F_EXCL = 0x200
+NLM_F_CREATE = 0x400
+
 _SOL_NETLINK = 270
 _NETLINK_ADD_MEMBERSHIP = 1
 _NETLINK_CAP_ACK = 10
@@ -58,6 +61,10 @@ def attribute(kind: int, value: bytes) -> bytes:
 
 def string_attribute(kind: int, value: str) -> bytes:
     return attribute(kind, os.fsencode(value) + b"\0")
+
+
+def u32_attribute(kind: int, value: int) -> bytes:
+    return attribute(kind, _U32.pack(value))
 
 
 def each_attribute(data: bytes, offset: int = 0) -> Iterator[tuple[int, bytes]]:

@@ -1,0 +1,119 @@
+"""The one routine that releases an attachment: for DEL, a failed ADD, recovery and the sweep."""
+
+import contextlib
+import time
+from collections.abc import Callable
+
+from verbena.attach.book import RELEASING, RESTORED, Book, Entry
+from verbena.attach.kernel import Kernel, doing
+from verbena.attach.record import Attachment
+from verbena.attach.steps import Renumbering, Steps, StillAwayError
+from verbena.cnierror import CniError
+from verbena.ipam import Ipam
+from verbena.linux.netns import Namespace
+from verbena.logs import log
+
+# The kernel takes a moment to return a dead namespace's devices.
+PATIENCE_SECONDS = 3.0
+_RETRY_SECONDS = 10.0
+
+
+class Releaser:
+    def __init__(
+        self,
+        kernel: Kernel,
+        book: Book,
+        ipam: Ipam,
+        renumbering: Renumbering,
+        changed: Callable[[], None],
+    ) -> None:
+        self._kernel = kernel
+        self._book = book
+        self._ipam = ipam
+        self._renumbering = renumbering
+        self._changed = changed
+
+    def release(
+        self, entry: Entry, sandbox: Namespace | None = None, patience: float = PATIENCE_SECONDS
+    ) -> None:
+        """The caller holds the entry's lock. What is left undone stays in the journal.
+
+        Raises CniError, but not for a device that has yet to come home.
+        """
+        record = entry.record
+        self._book.mark(entry, RELEASING)
+        entry.retry_at = time.monotonic() + _RETRY_SECONDS
+        before = entry.failure
+        try:
+            if RESTORED not in entry.marks:
+                self._restore(entry, sandbox, patience)
+            if record.ipam:
+                self._ipam.run(record.ipam, "DEL")
+            with doing("remove the journal record"):
+                self._book.remove(entry)
+            log.info("released", owner=str(record.owner), device=record.plan.device)
+        except StillAwayError:
+            entry.retry_at = 0.0
+        finally:
+            if RESTORED in entry.marks or entry.failure != before:
+                self._changed()
+
+    def settle(self, entry: Entry, patience: float = PATIENCE_SECONDS) -> None:
+        """Release the entry, under the caller's lock, unless it serves a live sandbox."""
+        try:
+            if not entry.in_force or not self._is_alive(entry.record):
+                self.release(entry, patience=patience)
+        except CniError as error:
+            record = entry.record
+            log.error(
+                "cannot release", owner=str(record.owner), device=record.plan.device, error=error
+            )
+
+    def sweep(self) -> None:
+        for entry in self._book.all():
+            record = entry.record
+            with self._book.lock(record.key, record.plan.device, wait=False) as locked:
+                current = self._book.get(record.key) is entry
+                if locked and current and time.monotonic() >= entry.retry_at:
+                    self.settle(entry, patience=0)
+
+    def _restore(self, entry: Entry, given: Namespace | None, patience: float) -> None:
+        record = entry.record
+        try:
+            # A reboot has reset the device, which may be someone else's by now.
+            if record.boot_id == self._kernel.boot_id:
+                with doing(f"restore {record.plan.device}"), contextlib.ExitStack() as stack:
+                    home = stack.enter_context(self._kernel.home())
+                    sandbox = given if given and given.identity == record.sandbox.identity else None
+                    if not sandbox and (sandbox := self._find(record)):
+                        stack.enter_context(sandbox)
+                    Steps(self._kernel, home, record, self._renumbering).undo(sandbox, patience)
+        except CniError as error:
+            entry.failure = error.message
+            self._release_address_if_unused(record)
+            raise
+        entry.failure = None
+        self._book.mark(entry, RESTORED)
+
+    def _release_address_if_unused(self, record: Attachment) -> None:
+        """A broken VF need not also hold an address for ever."""
+        function = self._kernel.function(record.plan.device) if record.plan.device else None
+        if record.ipam and function and not function.netdev_away:
+            with contextlib.suppress(CniError):
+                self._ipam.run(record.ipam, "DEL")
+
+    def _find(self, record: Attachment) -> Namespace | None:
+        return self._kernel.find(record.sandbox.path, record.sandbox.identity)
+
+    def _is_alive(self, record: Attachment) -> bool:
+        if record.boot_id != self._kernel.boot_id:
+            return False
+        if sandbox := self._find(record):
+            sandbox.close()
+            return True
+        if record.sandbox.visible:
+            return False
+        # Only the device's return can show that a namespace we never saw has died.
+        function = self._kernel.function(record.plan.device) if record.plan.device else None
+        moved = record.original.netdev or record.original.rdma
+        return not (moved and function and not (function.netdev_away or function.rdma_away))

@@ -1,0 +1,231 @@
+"""The changes that an attachment makes to its device, and the undoing of each."""
+
+import contextlib
+import errno
+import time
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager
+
+from verbena.attach import addressing
+from verbena.attach.kernel import Function, Kernel, doing, poll
+from verbena.attach.record import Attachment
+from verbena.attach.survey import ipoib_master, pf_of
+from verbena.cnierror import CniError, Code
+from verbena.linux.links import Link
+from verbena.linux.netns import Namespace
+from verbena.linux.vfs import VfSettings
+from verbena.logs import log
+
+# Wraps a step that may renumber a device's nodes. The flag says whether a pod is about to use them.
+Renumbering = Callable[[str, bool], AbstractContextManager[None]]
+
+_APPEAR_SECONDS = 10.0
+_MAC_TRIES = 20
+
+
+class StillAwayError(Exception):
+    """The device is in a namespace that can no longer be reached, and that has not died yet."""
+
+
+class Steps:
+    def __init__(
+        self, kernel: Kernel, home: Namespace, record: Attachment, renumbering: Renumbering
+    ) -> None:
+        self._kernel = kernel
+        self._home = home
+        self._record = record
+        self._plan, self._original = record.plan, record.original
+        self._device = record.plan.device or ""
+        self._renumbering = renumbering
+
+    def apply(self, sandbox: Namespace) -> Link | None:
+        """Return the interface that the sandbox has got, if any. It is still down."""
+        if self._plan.master:
+            return self._move_in(self._create_ipoib(), sandbox)
+        for name, setting in self._plan.vf.each():
+            self._set_vf(name, setting)
+        if self._original.driver or self._original.rdma:
+            with self._renumbering(self._device, True):
+                if self._original.driver:
+                    self._rebind(self._original.driver)
+                # Before the interface: moving an RDMA device creates its IPoIB interface anew.
+                if self._original.rdma:
+                    self._move_rdma(self._home, sandbox)
+        return self._move_in(self._host_link(), sandbox) if self._original.netdev else None
+
+    def undo(self, sandbox: Namespace | None, patience: float) -> None:
+        """From any point of `apply`, or of an earlier undo."""
+        if sandbox and self._plan.source_routing:
+            addressing.remove_rules(sandbox, self._record.owner.ifname)
+        if self._plan.master:
+            self._delete_ipoib(sandbox)
+            return
+        function = self._kernel.function(self._device)
+        if function is None:
+            return  # The VF was destroyed, and its settings with it.
+        if sandbox and self._original.netdev and function.netdev_away:
+            self._move_home(sandbox)
+        if sandbox and self._original.rdma and function.rdma_away:
+            with self._renumbering(self._device, False):
+                self._move_rdma(sandbox, self._home)
+        # Resetting its VLAN or GUID any sooner would put a live sandbox on another network.
+        if not poll(self._is_home, patience):
+            raise StillAwayError
+        failures: list[CniError] = []
+        for step in self._restoring_steps():
+            try:
+                step()
+            except CniError as error:
+                failures.append(error)
+        if failures:
+            raise failures[0]
+
+    def _restoring_steps(self) -> Iterator[Callable[[], None]]:
+        if self._original.vf != VfSettings():
+            with doing(f"read the settings of VF {self._device}"):
+                current = self._home.vfs.get(*pf_of(self._kernel, self._function()))
+            for name, setting in self._original.vf.each():
+                # Only what differs: a driver may refuse the very setting that failed the ADD.
+                if getattr(current, name) != getattr(setting, name):
+                    reported = getattr(current, name) is not None
+                    yield lambda n=name, s=setting, r=reported: self._reset_vf(n, s, r)  # type: ignore[misc]
+        if self._original.driver:
+            yield self._rebind_back
+        if self._original.netdev:
+            yield self._restore_link
+
+    def _function(self) -> Function:
+        if function := self._kernel.function(self._device):
+            return function
+        raise CniError(Code.FAILED, f"{self._device} has disappeared")
+
+    def _is_home(self) -> bool:
+        function = self._function()
+        netdev_away = self._original.netdev and function.netdev_away
+        return not (netdev_away or (self._original.rdma and function.rdma_away))
+
+    def _set_vf(self, name: str, setting: VfSettings) -> None:
+        with doing(f"set {name} of VF {self._device} to {getattr(setting, name)}"):
+            self._home.vfs.set(*pf_of(self._kernel, self._function()), setting)
+
+    def _reset_vf(self, name: str, setting: VfSettings, reported: bool) -> None:
+        try:
+            self._set_vf(name, setting)
+        except CniError as error:
+            # A driver that neither reports nor supports a setting never took the pod's value.
+            if reported or getattr(error.__cause__, "errno", None) != errno.EOPNOTSUPP:
+                raise
+
+    def _rebind(self, driver: str) -> None:
+        """A VF reads its GUID only when its driver starts."""
+        with doing(f"rebind {self._device} to {driver}"):
+            if self._function().driver:
+                self._kernel.unbind(self._device, driver)
+            self._kernel.bind(self._device, driver)
+        if not poll(lambda: self._function().rdma_devices, _APPEAR_SECONDS):
+            raise CniError(Code.FAILED, f"{self._device} has no RDMA device after its rebind")
+
+    def _rebind_back(self) -> None:
+        # If someone has given it another driver since, it is theirs.
+        if self._original.driver and self._function().driver in (None, self._original.driver):
+            with self._renumbering(self._device, False):
+                self._rebind(self._original.driver)
+
+    def _move_rdma(self, source: Namespace, target: Namespace) -> None:
+        name = next(iter(self._function().rdma_devices), self._original.rdma or "")
+        with doing(f"move RDMA device {name} of {self._device}"):
+            source.rdma.move(name, target.descriptor)
+
+    def _host_link(self) -> Link:
+        """By address and index: a rebind makes a new interface, which udev may be renaming."""
+
+        def look() -> Link | None:
+            ifindex = self._function().ifindex
+            return self._home.links.get(ifindex) if ifindex else None
+
+        with doing(f"find the interface of {self._device}"):
+            if link := poll(look, _APPEAR_SECONDS):
+                return link
+        raise CniError(Code.FAILED, f"{self._device} has no interface on the host")
+
+    def _move_in(self, link: Link, sandbox: Namespace) -> Link:
+        ifname = self._record.owner.ifname
+        with doing(f"move {link.name} into the sandbox as {ifname}"):
+            _set_named(self._home, link, ifname, namespace=sandbox.descriptor)
+            moved = sandbox.links.get(ifname)
+            if moved is None:
+                raise OSError(errno.ENODEV, "it did not arrive")
+        return _adjust(sandbox, moved, self._plan.vf.mac, self._plan.mtu)
+
+    def _move_home(self, sandbox: Namespace) -> None:
+        with doing(f"move the interface of {self._device} back to the host"):
+            # The pod may have renamed it.
+            for link in sandbox.links.all():
+                if sandbox.device_of(link) == self._device:
+                    name = self._original.netdev or ""
+                    taken = self._home.links.get(name)
+                    name = self._record.temporary_name if taken else name
+                    _set_named(sandbox, link, name, namespace=self._home.descriptor)
+
+    def _restore_link(self) -> None:
+        function = self._function()
+        if not function.netdevs and not (function.driver and self._plan.plugin == "ib-sriov"):
+            return  # Someone has unbound it, or bound it for DPDK.
+        link, original = self._host_link(), self._original
+        with doing(f"rename {link.name} back to {original.netdev}"):
+            if original.netdev and link.name != original.netdev:
+                try:
+                    _set_named(self._home, link, original.netdev)
+                except FileExistsError:
+                    log.warning("its name is taken", device=self._device, name=original.netdev)
+        link = _adjust(self._home, link, original.mac, original.mtu)
+        if original.up and not link.up:
+            with doing(f"raise {original.netdev}"):
+                self._home.links.set(link.index, up=True)
+
+    def _create_ipoib(self) -> Link:
+        name = self._record.temporary_name
+        with doing(f"create an IPoIB interface on {self._plan.master}"):
+            master = ipoib_master(self._home, self._plan)
+            pkey = (master.pkey or 0) & 0x7FFF
+            self._home.links.add_ipoib(
+                name, master.index, pkey, connected_mode=master.connected_mode
+            )
+            if link := self._home.links.get(name):
+                return link
+            raise OSError(errno.ENODEV, "it vanished")
+
+    def _delete_ipoib(self, sandbox: Namespace | None) -> None:
+        temporary = self._record.temporary_name
+        places = [(self._home, temporary)]
+        places += [(sandbox, temporary), (sandbox, self._record.owner.ifname)] if sandbox else []
+        for namespace, name in places:
+            with doing(f"delete the IPoIB interface {name}"):
+                if (link := namespace.links.get(name)) and link.kind == "ipoib":
+                    namespace.links.delete(link.index)
+
+
+def _set_named(where: Namespace, link: Link, name: str, namespace: int | None = None) -> None:
+    """One call moves and renames, so the link is never stranded between the two."""
+    if name in link.altnames:  # udev adds these, and they block the name.
+        where.links.delete_altname(link.index, name)
+    if link.up and namespace is None:  # Before Linux 6.2, only a link that is down can be renamed.
+        where.links.set(link.index, up=False)
+    where.links.set(link.index, namespace=namespace, name=name)
+
+
+def _adjust(where: Namespace, link: Link, mac: str | None, mtu: int | None) -> Link:
+    if mtu and link.mtu != mtu:
+        with doing(f"set the MTU of {link.name} to {mtu}"):
+            where.links.set(link.index, mtu=mtu)
+    with doing(f"set the MAC address of {link.name} to {mac}"):
+        # The PF tells the VF of a new address in its own time, and until then may refuse it.
+        for tries_left in reversed(range(_MAC_TRIES)):
+            link = where.links.get(link.index) or link
+            if not mac or link.address == mac:
+                return link
+            if tries_left < _MAC_TRIES - 2:
+                time.sleep(0.1)
+            with contextlib.suppress(*([OSError] if tries_left else [])):
+                where.links.set(link.index, address=mac)
+        raise OSError(errno.EIO, f"it stays {link.address}")

@@ -1,0 +1,1 @@
+"""The CNI protocol, between the shim and the attacher."""

@@ -1,0 +1,189 @@
+"""ADD, DEL, CHECK, GC and STATUS."""
+
+import contextlib
+from typing import Any
+
+from msgspec.structs import replace
+
+from verbena import devinfo
+from verbena.attach import check
+from verbena.attach.attacher import Attacher, Request
+from verbena.attach.kernel import doing
+from verbena.attach.legacy import OldPlugins
+from verbena.attach.record import Attachment, Original, Sandbox
+from verbena.cni.invocation import Invocation
+from verbena.cnierror import CniError, Code
+from verbena.ipam import Delegate, Ipam
+from verbena.linux.host import Host
+from verbena.linux.netns import Namespace
+from verbena.logs import log
+from verbena.networks import config as configs
+from verbena.networks import result as results
+from verbena.networks.keys import Keys
+from verbena.networks.plan import Plan
+
+_VALID_ATTACHMENTS = ("cni.dev/valid-attachments", "cni.dev/attachments")
+
+
+class Commands:
+    """Each blocks, and raises CniError."""
+
+    def __init__(self, host: Host, attacher: Attacher, ipam: Ipam, old: OldPlugins) -> None:
+        self._host = host
+        self._attacher = attacher
+        self._ipam = ipam
+        self._old = old
+
+    def run(self, call: Invocation, sandbox: Namespace | None) -> dict[str, Any] | None:
+        call.validate()
+        if call.command == "ADD":
+            return self._add(call, sandbox)
+        if call.command == "DEL":
+            self._delete(call, sandbox)
+        elif call.command == "CHECK":
+            self._check(call, sandbox)
+        elif call.command == "GC":
+            self._collect(call)
+        else:
+            self._status(call)
+        return None
+
+    def _add(self, call: Invocation, sandbox: Namespace | None) -> dict[str, Any]:
+        plan = configs.plan(call.plugin, call.config, call.arguments)
+        previous, ipam = call.previous(), self._delegate(call)
+        dns = results.parse({"dns": call.config.get("dns")}, "dns").dns
+        if plan.plugin == "rdma" and previous is None:
+            message = "rdma has no prevResult: it must follow the plugin that adds the interface"
+            raise CniError(Code.INVALID_CONFIG, message)
+        sandbox = _opened(call, sandbox)
+        if plan.plugin == "rdma" and not plan.device:
+            plan = replace(plan, device=_device_in(sandbox, call.owner.ifname))
+        request = Request(
+            owner=call.owner, plan=plan, sandbox=sandbox, sandbox_path=call.sandbox_path, ipam=ipam
+        )
+        result = self._attacher.attach(request)
+        self._update_device_info(call, plan)
+        result = replace(result, dns=dns or result.dns)
+        return results.render((previous or results.Result()).followed_by(result), call.version)
+
+    def _update_device_info(self, call: Invocation, plan: Plan) -> None:
+        """Multus copied the file before ADD, and a rebind may have renamed the RDMA device."""
+        given = call.config.get("runtimeConfig")
+        path = Keys(given).get("CNIDeviceInfoFile") if isinstance(given, dict) else None
+        if plan.device and ":" in plan.device and (path or plan.vf.port_guid):
+            function = self._attacher.kernel.function(plan.device)
+            rdma = function.rdma_devices if function else ()
+            suffix = f"{call.owner.container_id}_{call.owner.ifname}"
+            try:
+                devinfo.update(self._host, str(path) if path else None, suffix, plan.device, rdma)
+            except (OSError, ValueError) as error:
+                log.warning("cannot update the device-info file", error=error)
+
+    def _delete(self, call: Invocation, sandbox: Namespace | None) -> None:
+        """Reads as little of the config as it can: a DEL follows every refused ADD."""
+        if self._attacher.detach(call.owner, call.plugin, sandbox):
+            return
+        ipam = network = None
+        with contextlib.suppress(CniError):
+            network = configs.network_name(call.config)
+            ipam = self._delegate(call)
+        if network and self._delete_old(call, network, sandbox, ipam):
+            return
+        # It names only its own container, so it cannot free another's address.
+        with contextlib.suppress(CniError):
+            if ipam:
+                self._ipam.run(ipam, "DEL")
+
+    def _delete_old(
+        self, call: Invocation, network: str, sandbox: Namespace | None, ipam: Delegate | None
+    ) -> bool:
+        """Release what an old plugin added, and say whether that was done."""
+        owner, cached = call.owner, None
+        if call.plugin != "ipoib":
+            cached = self._old.cached(owner, call.plugin, network)
+        elif sandbox:  # ipoib-cni keeps no cache.
+            cached = Plan(plugin="ipoib", network=network, master="unknown"), Original()
+        if cached is None:
+            return False
+        plan, original = cached
+        identity = (0, 0)
+        with contextlib.suppress(OSError):
+            identity = sandbox.identity if sandbox else identity
+        record = Attachment(
+            owner=owner,
+            plan=plan,
+            sandbox=Sandbox(call.sandbox_path, identity, visible=True),
+            boot_id=self._attacher.kernel.boot_id,
+            original=original,
+            ipam=ipam,
+        )
+        holder = self._old.holder(plan.device) if plan.device else None
+        adopted = holder in (None, call.sandbox_path) and self._attacher.adopt(record)
+        self._old.forget(owner, plan, call.sandbox_path)
+        return adopted and self._attacher.detach(owner, call.plugin, sandbox)
+
+    def _check(self, call: Invocation, sandbox: Namespace | None) -> None:
+        previous = call.previous()
+        if previous is None:
+            raise CniError(Code.INVALID_CONFIG, "prevResult is missing; CHECK needs it")
+        entry = self._attacher.book.get(call.owner.key(call.plugin))
+        if entry and entry.in_force:
+            check.verify(self._attacher.kernel, entry.record, _opened(call, sandbox), previous)
+        elif not self._old.cached(call.owner, call.plugin, configs.network_name(call.config)):
+            message = f"{call.owner} has no {call.plugin} attachment {call.owner.ifname}"
+            raise CniError(Code.UNKNOWN_CONTAINER, message)
+        if not entry or entry.record.ipam:
+            self._forward(call)
+
+    def _collect(self, call: Invocation) -> None:
+        network = configs.network_name(call.config)
+        key = next((key for key in _VALID_ATTACHMENTS if key in call.config.written), None)
+        listed = (call.config.get(key) or []) if key else None
+        if not isinstance(listed, list) or not all(isinstance(each, dict) for each in listed):
+            call.config.refuse(_VALID_ATTACHMENTS[0], "a list of attachments")
+        valid = {(Keys(each).text("containerID"), Keys(each).text("ifname")) for each in listed}
+        failures = []
+        for entry in self._attacher.book.all():
+            owner, plan = entry.record.owner, entry.record.plan
+            ours = (plan.plugin, plan.network) == (call.plugin, network)
+            if ours and (owner.container_id, owner.ifname) not in valid:
+                try:
+                    self._attacher.detach(owner, plan.plugin, None)
+                except CniError as error:
+                    failures.append(error)
+        self._forward(call)
+        if failures:
+            raise failures[0]
+
+    def _status(self, call: Invocation) -> None:
+        try:
+            self._forward(call)
+        except CniError as error:
+            code = error.code if error.code == Code.DEGRADED else Code.UNAVAILABLE
+            raise CniError(code, error.message, error.details) from error
+
+    def _forward(self, call: Invocation) -> None:
+        if delegate := self._delegate(call):
+            self._ipam.run(delegate, call.command)
+
+    def _delegate(self, call: Invocation) -> Delegate | None:
+        name = None if call.plugin == "rdma" else configs.ipam_type(call.config)
+        if name in configs.PLUGINS:  # It would call itself without end.
+            call.config.section("ipam").refuse("type", "an IPAM plugin")
+        return self._ipam.delegate(name, call.environment, call.text) if name else None
+
+
+def _opened(call: Invocation, sandbox: Namespace | None) -> Namespace:
+    with contextlib.suppress(OSError):
+        if sandbox and sandbox.identity:
+            return sandbox
+    message = f"CNI_NETNS is {call.sandbox_path[:200]!r}, which is not a network namespace"
+    raise CniError(Code.INVALID_ENVIRONMENT, message)
+
+
+def _device_in(sandbox: Namespace, ifname: str) -> str:
+    with doing(f"look at {ifname}"):
+        if (link := sandbox.links.get(ifname)) and (device := sandbox.device_of(link)):
+            return device
+    message = f"deviceID is missing, and the sandbox has no adapter's interface {ifname}"
+    raise CniError(Code.INVALID_CONFIG, message)

@@ -1,0 +1,61 @@
+"""Putting the shim in the runtime's folder of CNI plugins, and taking it out again."""
+
+import contextlib
+import os
+from collections.abc import Iterator
+from pathlib import Path
+
+from verbena import shim
+from verbena.findings import Finding, InputError
+from verbena.linux import files
+from verbena.networks.config import PLUGINS
+
+REPLACED = ".verbena-replaced"
+
+
+def install(folder: Path) -> Iterator[str]:
+    """Says what it does. A runtime finds a whole plugin under each name at every moment."""
+    program = shim.require("CNI")
+    with _explained(folder):
+        for name in PLUGINS:
+            path, kept = folder / name, folder / REPLACED / name
+            note = ""
+            if os.path.lexists(path) and not _is_shim(path):
+                kept.parent.mkdir(exist_ok=True)
+                fresh = kept.with_name(f".{name}")
+                fresh.unlink(missing_ok=True)
+                os.link(path, fresh, follow_symlinks=False)
+                fresh.replace(kept)
+                note = f"; the one before is kept as {kept}"
+            changed = files.replace(path, program, mode=0o755, durable=True)
+            yield f"{path}: {'installed' if changed else 'up to date'}{note}"
+
+
+def restore(folder: Path) -> Iterator[str]:
+    with _explained(folder):
+        for name in PLUGINS:
+            path, kept = folder / name, folder / REPLACED / name
+            if os.path.lexists(path) and not _is_shim(path):
+                yield f"{path}: not Verbena's, so left alone"
+            elif os.path.lexists(kept):
+                kept.replace(path)
+                yield f"{path}: restored"
+            elif path.exists():
+                path.unlink()
+                yield f"{path}: removed"
+        with contextlib.suppress(OSError):
+            (folder / REPLACED).rmdir()
+
+
+def _is_shim(path: Path) -> bool:
+    return path.is_file() and shim.SIGNATURE in path.read_bytes()
+
+
+@contextlib.contextmanager
+def _explained(folder: Path) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        message = f"Cannot change {error.filename or folder}: {error.strerror}."
+        fix = "Run it as root, on the runtime's folder of CNI plugins, usually /opt/cni/bin."
+        raise InputError(Finding("install-cni", "error", str(folder), message, fix)) from error

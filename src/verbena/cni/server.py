@@ -1,0 +1,142 @@
+"""The root-only socket that the shim calls, and the tombstones that it leaves if none answers."""
+
+import asyncio
+import contextlib
+import os
+import socket
+import threading
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from typing import NoReturn
+
+import msgspec
+
+from verbena.cni import wire
+from verbena.cni.calllog import CallLog
+from verbena.cni.commands import Commands
+from verbena.cni.invocation import Invocation
+from verbena.cnierror import CniError, Code
+from verbena.linux import sockets
+from verbena.linux.host import Host
+from verbena.linux.netns import Namespace
+from verbena.logs import log
+from verbena.networks import config as configs
+from verbena.networks.result import VERSIONS
+
+_THREADS = 64
+_READ_SECONDS = 10.0
+_DRAIN_SECONDS = 10.0
+
+
+class Server:
+    def __init__(self, host: Host, commands: Commands, count: Callable[[str, str], None]) -> None:
+        """`count` is told each call's command and outcome."""
+        self.listening = False
+        self._host = host
+        self._commands = commands
+        self._count = count
+        self._tombstones = host.path(wire.TOMBSTONES)
+        self._settling = threading.Lock()
+
+    async def run(self) -> NoReturn:
+        loop = asyncio.get_running_loop()
+        executor = ThreadPoolExecutor(_THREADS, "cni")
+        path = self._host.path(wire.SOCKET)
+        calls: set[asyncio.Future[None]] = set()
+
+        def accept(listening: socket.socket) -> None:
+            with contextlib.suppress(OSError):
+                call = loop.run_in_executor(executor, self.serve, listening.accept()[0])
+                calls.add(call)
+                call.add_done_callback(calls.discard)
+
+        try:
+            while True:
+                try:
+                    path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+                    listener = sockets.Listener(path)
+                except OSError as error:
+                    log.error("cannot serve CNI calls", socket=wire.SOCKET, error=error)
+                    await asyncio.sleep(10)
+                    continue
+                with listener.socket:
+                    listener.socket.setblocking(False)
+                    loop.add_reader(listener.socket, accept, listener.socket)
+                    self.listening = True
+                    try:
+                        while listener.in_place():  # noqa: ASYNC110
+                            await asyncio.sleep(2)
+                    finally:
+                        self.listening = False
+                        loop.remove_reader(listener.socket)
+                        listener.unlink()
+        finally:
+            # Calls under way need the event loop, to republish their devices.
+            if calls:
+                await asyncio.wait(calls, timeout=_DRAIN_SECONDS)
+            executor.shutdown(wait=False, cancel_futures=True)
+
+    def serve(self, connection: socket.socket) -> None:
+        descriptors: list[int] = []
+        with connection, contextlib.suppress(OSError):
+            try:
+                connection.settimeout(_READ_SECONDS)
+                if sockets.peer(connection).uid not in (0, os.geteuid()):
+                    raise CniError(Code.FAILED, "only root may call the agent")
+                call = wire.decode(wire.receive(connection, descriptors))
+                # If the shim has given up meanwhile, this fails, and nothing is done.
+                connection.sendall(wire.ACCEPTED)
+                with contextlib.ExitStack() as stack:
+                    sandbox = (
+                        stack.enter_context(Namespace(descriptors.pop())) if descriptors else None
+                    )
+                    answer = self._answer(call, sandbox)
+            except CniError as error:
+                answer = wire.ACCEPTED + wire.reply(1, _encoded(error, VERSIONS[-1]))
+            finally:
+                for descriptor in descriptors:
+                    os.close(descriptor)
+            connection.sendall(answer)
+
+    def settle_tombstones(self) -> None:
+        """Carry out the DELs that came while no agent ran."""
+        with self._settling:
+            for path in sorted(self._tombstones.glob("[!.]*")) if self._tombstones.is_dir() else ():
+                try:
+                    call = wire.decode(path.read_bytes())
+                    if call.environment.get("CNI_COMMAND") == "DEL":
+                        self._answer(call, None)
+                except (OSError, CniError) as error:
+                    log.error("a tombstone is unreadable", file=path.name, error=error)
+                with contextlib.suppress(OSError):
+                    path.unlink()
+
+    def _answer(self, call: wire.Call, sandbox: Namespace | None) -> bytes:
+        invocation, lines, status = None, CallLog(), 0
+        command = call.environment.get("CNI_COMMAND", "")
+        container = call.environment.get("CNI_CONTAINERID", "")[:64]
+        try:
+            invocation = Invocation(call)
+            if command == "ADD":
+                self.settle_tombstones()
+                for warning in configs.warnings(invocation.plugin, invocation.config):
+                    log.warning(warning, network=invocation.config.get("name"))
+                    lines.add("warning", warning)
+            result = self._commands.run(invocation, sandbox)
+            output = msgspec.json.encode(result) if result else b""
+            lines.add("debug", f"{command} {container}: {output.decode() or 'done'}")
+        except Exception as error:
+            if not isinstance(error, CniError):
+                log.exception("internal error in a CNI call")
+                error = CniError(Code.FAILED, f"internal error: {error!r}")
+            log.error("CNI call failed", command=command[:8], container=container, error=error)
+            lines.add("error", f"{command} {container}: {error}")
+            status, output = 1, _encoded(error, invocation.version if invocation else VERSIONS[-1])
+        self._count(command, "failed" if status else "done")
+        text = lines.flush(self._host, invocation.config) if invocation else b""
+        return wire.reply(status, output, text)
+
+
+def _encoded(error: CniError, version: str) -> bytes:
+    document = {"cniVersion": version[:40], "code": int(error.code), "msg": error.message}
+    return msgspec.json.encode(document | ({"details": error.details} if error.details else {}))

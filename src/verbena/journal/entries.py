@@ -1,0 +1,56 @@
+"""A folder of entries, each written before the change that it describes."""
+
+import contextlib
+import os
+from pathlib import Path
+from typing import Generic, TypeVar
+
+import msgspec
+
+from verbena.journal.folder import UnreadableRecordError, decode, encode
+from verbena.linux import files
+
+T = TypeVar("T")
+
+
+class Entries(Generic[T]):
+    """A file's first line is the content, and each later line one word of progress.
+
+    Words are appended and not synced: a full disk or a power cut can lose one, never the content.
+    """
+
+    def __init__(self, folder: Path, content: type[T], version: int) -> None:
+        self.folder = folder
+        self._type = content
+        self._version = version
+
+    def names(self) -> list[str]:
+        try:
+            return sorted(name for name in os.listdir(self.folder) if not name.startswith("."))
+        except FileNotFoundError:
+            return []
+
+    def read(self, name: str) -> tuple[T, set[str]]:
+        path = self.folder / name
+        try:
+            first, *words = path.read_bytes().split(b"\n")
+            # What follows the last newline is torn.
+            marks = {word.decode(errors="replace") for word in words[:-1]}
+            return decode(first, self._type, self._version), marks
+        except (OSError, ValueError, RecursionError, msgspec.DecodeError) as error:
+            raise UnreadableRecordError(f"{path}: {error}") from error
+
+    def create(self, name: str, content: T) -> None:
+        line = encode(content, self._version) + b"\n"
+        files.replace(self.folder / name, line, mode=0o600, durable=True)
+
+    def mark(self, name: str, word: str) -> None:
+        descriptor = os.open(self.folder / name, os.O_WRONLY | os.O_APPEND)
+        try:
+            os.write(descriptor, f"\n{word}\n".encode())
+        finally:
+            os.close(descriptor)
+
+    def remove(self, name: str) -> None:
+        with contextlib.suppress(FileNotFoundError):
+            os.unlink(self.folder / name)

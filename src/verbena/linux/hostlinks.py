@@ -1,0 +1,51 @@
+"""Raising one of the host's links, on a live host or in a plain folder."""
+
+import errno
+import os
+
+from verbena.linux.host import Host
+from verbena.linux.links import IFF_UP, Links
+from verbena.linux.netlink import NETLINK_ROUTE, Netlink
+from verbena.linux.sysfs import Sysfs
+
+
+def raise_link(host: Host, name: str) -> None:
+    """Set an interface up; in a plain folder, only its `flags` file. Raises OSError."""
+    if name in ("", ".", "..") or "/" in name or "\0" in name:
+        raise OSError(errno.EINVAL, "Not an interface name", name)
+    if host.live:
+        with Netlink.open(NETLINK_ROUTE) as netlink:
+            Links(netlink).set_up(name)
+    else:
+        _set_flag(host, name)
+
+
+def _set_flag(host: Host, name: str) -> None:
+    path = host.path(f"{_netdev_folder(host, name)}/flags")
+    with path.open("r+b", buffering=0) as file:
+        try:
+            flags = int(file.read(64), 16)
+        except ValueError:
+            raise OSError(errno.EINVAL, "Not a hexadecimal number", str(path)) from None
+        # A needless write would wake whoever watches the folder.
+        if not flags & IFF_UP:
+            # Truncating last, so that a concurrent scan never sees an empty file.
+            file.truncate(os.pwrite(file.fileno(), b"%#x\n" % (flags | IFF_UP), 0))
+
+
+def _netdev_folder(host: Host, name: str) -> str:
+    """A hand-made tree may have no /sys/class, or a second copy there that no scan reads."""
+    sysfs = Sysfs(host)
+    listed = sysfs.folder(f"/sys/class/net/{name}")
+    if listed.path.startswith("/sys/devices/") and listed.exists():
+        return listed.path
+    bus = sysfs.folder("/sys/bus/pci/devices")
+    for function in map(bus.child, bus.names()):
+        # Subfunctions and virtio devices are a level down; `physfn` and `virtfnN` lead sideways.
+        below = (entry for entry in function.names() if "." in entry or entry.startswith("virtio"))
+        for holder in (".", *below):
+            if (netdev := function.child(f"{holder}/net/{name}")).exists():
+                return netdev.path
+    if listed.exists():
+        return listed.path
+    raise OSError(errno.ENODEV, os.strerror(errno.ENODEV), name)

@@ -1,0 +1,153 @@
+"""Network namespaces, held open by descriptor."""
+
+import array
+import contextlib
+import ctypes
+import fcntl
+import os
+import socket
+import struct
+from collections.abc import Iterator
+from functools import cached_property
+from typing import Self
+
+from verbena.linux.host import Host
+from verbena.linux.ip import Ip
+from verbena.linux.links import Link, Links
+from verbena.linux.netlink import NETLINK_RDMA, NETLINK_ROUTE, Netlink, string
+from verbena.linux.rdma import RdmaDevices
+from verbena.linux.vfs import Vfs
+
+_CLONE_NEWNET = 0x40000000
+_SO_NETNS_COOKIE = 71
+_SIOCETHTOOL, _ETHTOOL_GDRVINFO = 0x8946, 3
+_OWN = "/proc/thread-self/ns/net"
+
+_libc = ctypes.CDLL(None, use_errno=True)
+
+
+class Namespace:
+    """For one thread at a time. Close it soon: while it is open, its devices cannot come home."""
+
+    def __init__(self, descriptor: int) -> None:
+        """Takes over the descriptor."""
+        self.descriptor = descriptor
+        self._closing = contextlib.ExitStack()
+        self._closing.callback(os.close, descriptor)
+
+    @classmethod
+    def own(cls) -> Self:
+        return cls(os.open(_OWN, os.O_RDONLY))
+
+    @classmethod
+    def at(cls, host: Host, path: str) -> Self:
+        # The last part is left to the kernel: in /proc it is a link that only open can follow.
+        folder, _, name = path.rpartition("/")
+        return cls(os.open(host.path(folder) / name, os.O_RDONLY | os.O_NONBLOCK))
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        self._closing.close()
+
+    def copy(self) -> "Namespace":
+        return Namespace(os.dup(self.descriptor))
+
+    @cached_property
+    def identity(self) -> tuple[int, int]:
+        """Its inode, which is soon reused, and its cookie, which is not (0 before Linux 5.14)."""
+        cookie = b""
+        with self.socket(socket.AF_UNIX) as probe, contextlib.suppress(OSError):
+            cookie = probe.getsockopt(socket.SOL_SOCKET, _SO_NETNS_COOKIE, 8)
+        return os.fstat(self.descriptor).st_ino, struct.unpack("Q", cookie or bytes(8))[0]
+
+    @cached_property
+    def links(self) -> Links:
+        return Links(self._route)
+
+    @cached_property
+    def vfs(self) -> Vfs:
+        return Vfs(self._route)
+
+    @cached_property
+    def ip(self) -> Ip:
+        return Ip(self._route)
+
+    @cached_property
+    def rdma(self) -> RdmaDevices:
+        return RdmaDevices(self._netlink(NETLINK_RDMA))
+
+    def socket(self, family: int) -> socket.socket:
+        with self._entered():
+            return socket.socket(family, socket.SOCK_DGRAM)
+
+    def configure(self, ifname: str, settings: dict[str, int]) -> None:
+        """Set an interface's sysctls, named as in "ipv4/arp_notify". Absent ones are skipped."""
+        with self._entered():
+            for key, value in settings.items():
+                family, name = key.split("/")
+                with contextlib.suppress(FileNotFoundError):
+                    file = os.open(f"/proc/sys/net/{family}/conf/{ifname}/{name}", os.O_WRONLY)
+                    try:
+                        os.write(file, b"%d" % value)
+                    finally:
+                        os.close(file)
+
+    def device_of(self, link: Link) -> str | None:
+        """The bus address of the function that this is the interface of."""
+        if link.stacked or link.kind not in ("", "ipoib"):
+            return None
+        if link.device:
+            return link.device
+        info = array.array("B", struct.pack("I192x", _ETHTOOL_GDRVINFO))
+        request = struct.pack("16sP16x", os.fsencode(link.name), info.buffer_info()[0])
+        with self.socket(socket.AF_INET) as probe, contextlib.suppress(OSError):
+            fcntl.ioctl(probe, _SIOCETHTOOL, request)
+        return string(info.tobytes()[100:132]) or None
+
+    @cached_property
+    def _route(self) -> Netlink:
+        return self._netlink(NETLINK_ROUTE)
+
+    def _netlink(self, protocol: int) -> Netlink:
+        with self._entered():
+            return self._closing.enter_context(Netlink.open(protocol))
+
+    @contextlib.contextmanager
+    def _entered(self) -> Iterator[None]:
+        home = os.open(_OWN, os.O_RDONLY)
+        try:
+            if _libc.setns(self.descriptor, _CLONE_NEWNET):
+                raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
+            try:
+                yield
+            finally:
+                if _libc.setns(home, _CLONE_NEWNET):
+                    os.abort()  # The thread's next task would take a pod for the host.
+        finally:
+            os.close(home)
+
+
+def find(host: Host, path: str, identity: tuple[int, int]) -> Namespace | None:
+    """The namespace with this identity: at `path`, or else wherever a process still uses it."""
+    for candidate in _candidates(host, path, identity[0]):
+        with contextlib.suppress(OSError), Namespace.at(host, candidate) as namespace:
+            if namespace.identity == identity:
+                return namespace.copy()
+    return None
+
+
+def _candidates(host: Host, path: str, inode: int) -> Iterator[str]:
+    yield path
+    proc = host.path("/proc")
+    for pid in filter(str.isdigit, os.listdir(proc)):
+        try:
+            found = os.readlink(f"{proc}/{pid}/ns/net") == f"net:[{inode}]"
+        except OSError:
+            continue
+        if found:
+            yield f"/proc/{pid}/ns/net"

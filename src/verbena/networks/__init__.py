@@ -1,0 +1,1 @@
+"""What users write about pod networks, parsed once for everyone."""
