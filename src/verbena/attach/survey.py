@@ -137,8 +137,9 @@ def _original_settings(
     if plan.plugin == "sriov":
         touched.append("mac")  # Some drivers let the pod change it.
     for name in ("node_guid", "port_guid"):
-        guid = current[name] or (port_guid(link) if link else NO_GUID)
-        current[name] = NO_GUID if is_unset(guid) else guid
+        # A PF may report zero for a GUID that was not set through it, as by the firmware.
+        known = (current[name], port_guid(link) if link else None)
+        current[name] = next((guid for guid in known if guid and not is_unset(guid)), NO_GUID)
     # A driver that takes a setting but does not report it has it at the kernel's default.
     usual = asdict(VfSettings(spoofchk=True, trust=False, link_state="auto", rates=(0, 0)))
     return VfSettings(**{n: usual[n] if current[n] is None else current[n] for n in touched})
