@@ -1,6 +1,7 @@
 """A folder of entries, each written before the change that it describes."""
 
 import contextlib
+import errno
 import os
 from pathlib import Path
 from typing import Generic, TypeVar
@@ -46,8 +47,11 @@ class Entries(Generic[T]):
 
     def mark(self, name: str, word: str) -> None:
         descriptor = os.open(self.folder / name, os.O_WRONLY | os.O_APPEND)
+        line = f"\n{word}\n".encode()
         try:
-            os.write(descriptor, f"\n{word}\n".encode())
+            # A disk that fills in mid-write reports no error, and a torn word does not count.
+            if os.write(descriptor, line) < len(line):
+                raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
         finally:
             os.close(descriptor)
 
