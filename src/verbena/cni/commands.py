@@ -15,14 +15,13 @@ from verbena.cni.invocation import Invocation
 from verbena.cnierror import CniError, Code
 from verbena.ipam import Delegate, Ipam
 from verbena.linux.host import Host
+from verbena.linux.links import ARPHRD_INFINIBAND
 from verbena.linux.netns import Namespace
 from verbena.logs import log
 from verbena.networks import config as configs
 from verbena.networks import result as results
 from verbena.networks.keys import Keys
 from verbena.networks.plan import Plan
-
-_VALID_ATTACHMENTS = ("cni.dev/valid-attachments", "cni.dev/attachments")
 
 
 class Commands:
@@ -36,6 +35,7 @@ class Commands:
 
     def run(self, call: Invocation, sandbox: Namespace | None) -> dict[str, Any] | None:
         call.validate()
+        sandbox = sandbox if sandbox and _is_namespace(sandbox) else None
         if call.command == "ADD":
             return self._add(call, sandbox)
         if call.command == "DEL":
@@ -51,13 +51,13 @@ class Commands:
     def _add(self, call: Invocation, sandbox: Namespace | None) -> dict[str, Any]:
         plan = configs.plan(call.plugin, call.config, call.arguments)
         previous, ipam = call.previous(), self._delegate(call)
-        dns = results.parse({"dns": call.config.get("dns")}, "dns").dns
+        dns = configs.dns(call.config)
         if plan.plugin == "rdma" and previous is None:
             message = "rdma has no prevResult: it must follow the plugin that adds the interface"
             raise CniError(Code.INVALID_CONFIG, message)
         sandbox = _opened(call, sandbox)
-        if plan.plugin == "rdma" and not plan.device:
-            plan = replace(plan, device=_device_in(sandbox, call.owner.ifname))
+        if plan.plugin == "rdma":
+            plan = replace(plan, device=_chained_device(plan, sandbox, call.owner.ifname))
         request = Request(
             owner=call.owner, plan=plan, sandbox=sandbox, sandbox_path=call.sandbox_path, ipam=ipam
         )
@@ -101,14 +101,12 @@ class Commands:
         owner, cached = call.owner, None
         if call.plugin != "ipoib":
             cached = self._old.cached(owner, call.plugin, network)
-        elif sandbox:  # ipoib-cni keeps no cache.
+        elif sandbox and _has_ipoib_child(sandbox, owner.ifname):  # ipoib-cni keeps no cache.
             cached = Plan(plugin="ipoib", network=network, master="unknown"), Original()
         if cached is None:
             return False
         plan, original = cached
-        identity = (0, 0)
-        with contextlib.suppress(OSError):
-            identity = sandbox.identity if sandbox else identity
+        identity = sandbox.identity if sandbox else (0, 0)
         record = Attachment(
             owner=owner,
             plan=plan,
@@ -137,11 +135,7 @@ class Commands:
 
     def _collect(self, call: Invocation) -> None:
         network = configs.network_name(call.config)
-        key = next((key for key in _VALID_ATTACHMENTS if key in call.config.written), None)
-        listed = (call.config.get(key) or []) if key else None
-        if not isinstance(listed, list) or not all(isinstance(each, dict) for each in listed):
-            call.config.refuse(_VALID_ATTACHMENTS[0], "a list of attachments")
-        valid = {(Keys(each).text("containerID"), Keys(each).text("ifname")) for each in listed}
+        valid = call.valid_attachments()
         failures = []
         for entry in self._attacher.book.all():
             owner, plan = entry.record.owner, entry.record.plan
@@ -173,17 +167,36 @@ class Commands:
         return self._ipam.delegate(name, call.environment, call.text) if name else None
 
 
+def _is_namespace(sandbox: Namespace) -> bool:
+    """A runtime unmounts a dead sandbox's file before it removes it."""
+    try:
+        return bool(sandbox.identity)
+    except OSError:
+        return False
+
+
+def _has_ipoib_child(sandbox: Namespace, ifname: str) -> bool:
+    with doing(f"look at {ifname}"):
+        link = sandbox.links.get(ifname)
+    return link is not None and link.kind == "ipoib" and link.stacked
+
+
 def _opened(call: Invocation, sandbox: Namespace | None) -> Namespace:
-    with contextlib.suppress(OSError):
-        if sandbox and sandbox.identity:
-            return sandbox
+    if sandbox:
+        return sandbox
     message = f"CNI_NETNS is {call.sandbox_path[:200]!r}, which is not a network namespace"
     raise CniError(Code.INVALID_ENVIRONMENT, message)
 
 
-def _device_in(sandbox: Namespace, ifname: str) -> str:
+def _chained_device(plan: Plan, sandbox: Namespace, ifname: str) -> str:
     with doing(f"look at {ifname}"):
-        if (link := sandbox.links.get(ifname)) and (device := sandbox.device_of(link)):
-            return device
+        link = sandbox.links.get(ifname)
+        behind = sandbox.device_of(link) if link else None
+    if device := plan.device or behind:
+        if link and link.type == ARPHRD_INFINIBAND and device == behind:
+            message = f"moving the RDMA device of {device} would destroy its interface {ifname}"
+            remedy = "Set rdmaIsolation on ib-sriov, and drop rdma from the chain."
+            raise CniError(Code.INVALID_CONFIG, message, remedy)
+        return device
     message = f"deviceID is missing, and the sandbox has no adapter's interface {ifname}"
     raise CniError(Code.INVALID_CONFIG, message)

@@ -25,6 +25,7 @@ _SHAPES = {
     "CNI_IFNAME": (configs.IFNAME, "up to 15 characters, without '/', ':', '%' or spaces"),
 }
 _MAX_DEPTH = 64
+_VALID_ATTACHMENTS = ("cni.dev/valid-attachments", "cni.dev/attachments")
 
 
 class Invocation:
@@ -76,6 +77,19 @@ class Invocation:
     def previous(self) -> results.Result | None:
         document = self.config.get("prevResult")
         return None if document is None else results.parse(document, "prevResult")
+
+    def valid_attachments(self) -> set[tuple[str | None, str | None]]:
+        """GC's containers and interfaces. Read strictly, since all others are released."""
+        key = next((key for key in _VALID_ATTACHMENTS if key in self.config.written), None)
+        listed = self.config.get(key or _VALID_ATTACHMENTS[0])
+        if key and listed is None:  # Go writes an empty list so.
+            return set()
+        if isinstance(listed, list) and all(isinstance(each, dict) for each in listed):
+            valid = {(each.text("containerID"), each.text("ifname")) for each in map(Keys, listed)}
+            if all(map(all, valid)):
+                return valid
+        wanted = "a list of containerID and ifname pairs"
+        return self.config.refuse(key or _VALID_ATTACHMENTS[0], wanted)
 
 
 def _read(config: bytes) -> tuple[str, Keys]:

@@ -12,6 +12,7 @@ from verbena.networks.plan import Plan
 
 NAME = r"[A-Za-z0-9][A-Za-z0-9_.-]{0,254}"
 IFNAME = r"(?!\.\.?$)[!-$&-.0-9;-~]{1,15}"  # No "/" or ":", and no "%", which the kernel expands
+AUXILIARY = r"[A-Za-z0-9_]{1,64}\.sf\.[0-9]{1,10}"
 MARKER = "mellanox.infiniband.app"
 
 _HEX = "[0-9a-fA-F]"
@@ -39,11 +40,11 @@ def plan(plugin: str, config: Keys, arguments: Mapping[str, str]) -> Plan:
     base = Plan(plugin=plugin, network=network_name(config))
     if plugin == "rdma":
         wanted = "a PCI address or an auxiliary name"
-        device = config.text("deviceID", rf"{_ADDRESS}|\w+\.sf\.\d+", wanted)
+        device = config.text("deviceID", rf"{_ADDRESS}|{AUXILIARY}", wanted)
         return replace(base, device=device and device.lower(), move_rdma=True)
     base = replace(
         base,
-        mtu=None if config.get("mtu") == 0 else config.number("mtu", 68, 65535),
+        mtu=None if repr(config.get("mtu")) == "0" else config.number("mtu", 68, 65535),
         source_routing=config.flag("sourceRouting"),
     )
     if plugin != "sriov" and ipam_type(config) == "dhcp":
@@ -61,6 +62,11 @@ def ipam_type(config: Keys) -> str | None:
     return config.section("ipam").text("type", NAME, "the name of a plugin in CNI_PATH")
 
 
+def dns(config: Keys) -> dict[str, object]:
+    section = config.section("dns")
+    return {key: section.get(key) for key in section.written if section.get(key)}
+
+
 def warnings(plugin: str, config: Keys) -> Iterator[str]:
     known = f"{_COMMON} {_KEYS[plugin]}".split()
     folded = {key.lower() for key in known}
@@ -68,6 +74,9 @@ def warnings(plugin: str, config: Keys) -> Iterator[str]:
         if key.lower() not in folded:
             guess = nearest(key[:64], known)
             yield f"the key {key[:64]!r} is ignored" + (f"; did you mean {guess}?" if guess else "")
+    ipam = config.get("ipam")
+    if isinstance(ipam, dict) and ipam and not Keys(ipam).get("type"):
+        yield "ipam has no type, so it is ignored and the pod gets no address"
     if plugin == "ib-sriov" and config.get("guid"):
         yield (
             "a top-level guid is ignored, since every pod would get the same one; "

@@ -28,10 +28,10 @@ class Keys:
         raise CniError(Code.INVALID_CONFIG, f"{self._path}{key} is {shown}; it must be {wanted}")
 
     def section(self, key: str) -> "Keys":
-        value = self.get(key) or {}
-        if not isinstance(value, dict):
+        value = self.get(key)
+        if not isinstance(value, dict | None):
             self.refuse(key, "an object")
-        return Keys(value, f"{self._path}{key}.")
+        return Keys(value or {}, f"{self._path}{key}.")
 
     def text(self, key: str, pattern: str = r"[^\0]*", wanted: str = "a string") -> str | None:
         value = self.get(key)

@@ -59,6 +59,7 @@ def parse(document: object, source: str) -> Result:
             _check_gateway(ip.gateway, ip_interface(ip.address).version)
         for route in result.routes:
             _check_gateway(route.gw, ip_network(route.dst, strict=False).version)
+            _check_numbers(route)
     except (msgspec.DecodeError, ValueError, KeyError, TypeError, RecursionError) as error:
         raise CniError(Code.UNDECODABLE, f"{source} is not a valid CNI result: {error}") from None
     return result
@@ -67,6 +68,12 @@ def parse(document: object, source: str) -> Result:
 def _check_gateway(gateway: str | None, version: int) -> None:
     if gateway and ip_address(gateway).version != version:
         raise ValueError(f"the gateway {gateway} is not an IPv{version} address")
+
+
+def _check_numbers(route: Route) -> None:
+    for name, bits in (("mtu", 32), ("advmss", 32), ("priority", 32), ("table", 32), ("scope", 8)):
+        if not 0 <= (getattr(route, name) or 0) < 1 << bits:
+            raise ValueError(f"the {name} of the route to {route.dst} is out of range")
 
 
 def render(result: Result, version: str) -> dict[str, Any]:
