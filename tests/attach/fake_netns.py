@@ -1,0 +1,144 @@
+"""The fake kernel's network namespaces."""
+
+import errno
+import os
+from dataclasses import dataclass, field
+from ipaddress import ip_network
+from types import SimpleNamespace
+
+from msgspec.structs import replace
+
+
+def refuse(code):
+    raise OSError(code, os.strerror(code))
+
+
+@dataclass(eq=False)
+class Space:
+    path: str
+    identity: tuple
+    links: dict = field(default_factory=dict)
+    addresses: list = field(default_factory=list)
+    routes: list = field(default_factory=list)
+    rules: list = field(default_factory=list)
+    sysctls: dict = field(default_factory=dict)
+
+    def link(self, name):
+        return next((link for link in self.links.values() if link.name == name), None)
+
+
+class Handle:
+    """Stands in for Namespace. With no `space`, it is a file that is not a namespace."""
+
+    def __init__(self, kernel, space):
+        self._kernel, self._space = kernel, space
+        self.descriptor = space
+        self.links, self.ip = _Links(kernel, space), _Ip(kernel, space)
+        self.rdma = _Rdma(kernel, space)
+        self.vfs = SimpleNamespace(get=lambda *vf: kernel.vf(*vf).settings, set=kernel.set_vf)
+        kernel.handles += 1
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *exception):
+        self.close()
+
+    def close(self):
+        self._kernel.handles -= 1
+
+    def copy(self):
+        return self._space  # Only for announcing, which the tests replace.
+
+    @property
+    def identity(self):
+        return self._space.identity if self._space else refuse(errno.EINVAL)
+
+    def configure(self, ifname, settings):
+        self._kernel.step("sysctl")
+        self._space.sysctls |= {f"{ifname}/{key}": value for key, value in settings.items()}
+
+    def device_of(self, link):
+        return link.device
+
+
+@dataclass
+class _Part:
+    kernel: object
+    space: Space
+
+
+class _Links(_Part):
+    def get(self, which):
+        return self.space.links.get(which) or self.space.link(which)
+
+    def all(self):
+        return list(self.space.links.values())
+
+    def set(self, index, *, namespace=None, **changes):
+        """A move can succeed and the rename in the same call fail."""
+        space = self.space
+        link = space.links.get(index) or refuse(errno.ENODEV)
+        if namespace:
+            self.kernel.step("move")
+            del space.links[index]
+            space.addresses[:] = [each for each in space.addresses if each[0] != index]
+            space.routes[:] = [each for each in space.routes if each[0] != index]
+            space = namespace
+            space.links[index] = link = replace(link, up=False)
+        self.kernel.step(f"set link {' '.join(changes)}")
+        if "name" in changes and space.link(changes["name"]) not in (None, link):
+            refuse(errno.EEXIST)
+        if "name" in changes and link.up:
+            refuse(errno.EBUSY)
+        space.links[index] = replace(link, **changes)
+
+    def delete(self, index):
+        self.kernel.step("delete link")
+        if not self.space.links[index].stacked:
+            refuse(errno.EOPNOTSUPP)
+        del self.space.links[index]
+
+    def add_ipoib(self, name, master, pkey, *, connected_mode):
+        self.kernel.step(f"add ipoib {pkey:#x}")
+        child = replace(self.space.links[master], name=name, stacked=True, device=None, up=False)
+        index = next(self.kernel.numbers)
+        self.space.links[index] = replace(child, index=index, connected_mode=connected_mode)
+
+
+class _Ip(_Part):
+    def add_address(self, index, address):
+        self.kernel.step("add address")
+        self.space.addresses.append((index, address))
+
+    def addresses(self, index):
+        return {address for owner, address in self.space.addresses if owner == index}
+
+    def add_route(self, index, route):
+        self.kernel.step("add route")
+        if not self.space.links[index].up:
+            refuse(errno.ENETDOWN)
+        self.space.routes.append((index, route))
+
+    def destinations(self, index):
+        return {str(ip_network(r.dst, strict=False)) for i, r in self.space.routes if i == index}
+
+    def add_rules(self, table, source, ifname):
+        self.kernel.step("add rules")
+        self.space.rules.append((table, str(source.ip)))
+
+    def delete_rules(self, table):
+        self.kernel.step("delete rules")
+        self.space.rules[:] = [rule for rule in self.space.rules if rule[0] != table]
+
+
+class _Rdma(_Part):
+    def netns_mode(self):
+        return self.kernel.mode
+
+    def indexes(self):
+        return {d.rdma: a for a, d in self.kernel.devices.items() if d.rdma_space is self.space}
+
+    def move(self, name, namespace):
+        self.kernel.step("move rdma")
+        self.kernel.move_rdma(self.indexes().get(name) or refuse(errno.ENODEV), namespace)
