@@ -175,11 +175,12 @@ class Attacher:
             return Result()
         try:
             output = self._ipam.run(delegate, "ADD")
-        except CniError:
+        except CniError as error:
             # A plugin that refuses its config refuses DEL too, which must not be retried for ever.
-            with contextlib.suppress(CniError):
-                self._ipam.run(delegate, "DEL")
-            entry.record = replace(entry.record, ipam=None)
+            if error.code != Code.TRY_AGAIN:
+                with contextlib.suppress(CniError):
+                    self._ipam.run(delegate, "DEL")
+                entry.record = replace(entry.record, ipam=None)
             raise
         result = results.parse(output, "the IPAM plugin's output")
         if not result.ips:

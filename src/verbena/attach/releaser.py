@@ -63,7 +63,7 @@ class Releaser:
         try:
             if not entry.in_force or not self._is_alive(entry.record):
                 self.release(entry, patience=patience)
-        except CniError as error:
+        except Exception as error:  # One bad record must not take the agent down at every start.
             record = entry.record
             log.error(
                 "cannot release", owner=str(record.owner), device=record.plan.device, error=error
@@ -81,7 +81,7 @@ class Releaser:
         record = entry.record
         try:
             # A reboot has reset the device, which may be someone else's by now.
-            if record.boot_id == self._kernel.boot_id:
+            if record.boot_id == self._kernel.boot_id and not self._has_new_owner(record):
                 with doing(f"restore {record.plan.device}"), contextlib.ExitStack() as stack:
                     home = stack.enter_context(self._kernel.home())
                     sandbox = given if given and given.identity == record.sandbox.identity else None
@@ -94,6 +94,12 @@ class Releaser:
             raise
         entry.failure = None
         self._book.mark(entry, RESTORED)
+
+    def _has_new_owner(self, record: Attachment) -> bool:
+        """Then it was restored before, and a full disk lost the mark."""
+        others = self._book.holding(record.plan.device) if record.plan.device else ()
+        container = record.owner.container_id
+        return any(e.in_force and e.record.owner.container_id != container for e in others)
 
     def _release_address_if_unused(self, record: Attachment) -> None:
         """A broken VF need not also hold an address for ever."""

@@ -1,6 +1,5 @@
 """The changes that an attachment makes to its device, and the undoing of each."""
 
-import contextlib
 import errno
 import time
 from collections.abc import Callable, Iterator
@@ -201,7 +200,7 @@ class Steps:
         places += [(sandbox, temporary), (sandbox, self._record.owner.ifname)] if sandbox else []
         for namespace, name in places:
             with doing(f"delete the IPoIB interface {name}"):
-                if (link := namespace.links.get(name)) and link.kind == "ipoib":
+                if (link := namespace.links.get(name)) and link.kind == "ipoib" and link.stacked:
                     namespace.links.delete(link.index)
 
 
@@ -224,8 +223,16 @@ def _adjust(where: Namespace, link: Link, mac: str | None, mtu: int | None) -> L
             link = where.links.get(link.index) or link
             if not mac or link.address == mac:
                 return link
-            if tries_left < _MAC_TRIES - 2:
-                time.sleep(0.1)
-            with contextlib.suppress(*([OSError] if tries_left else [])):
+            try:
                 where.links.set(link.index, address=mac)
+            except OSError as error:
+                if not tries_left:
+                    raise
+                # igbvf refuses every address once the PF has set one, and takes that on a reset.
+                if error.errno == errno.EADDRNOTAVAIL and not link.up:
+                    where.links.set(link.index, up=True)
+                    where.links.set(link.index, up=False)
+                    continue
+            if tries_left < _MAC_TRIES - 1:
+                time.sleep(0.1)
         raise OSError(errno.EIO, f"it stays {link.address}")

@@ -79,7 +79,7 @@ class Namespace:
 
     @cached_property
     def rdma(self) -> RdmaDevices:
-        return RdmaDevices(self._netlink(NETLINK_RDMA))
+        return RdmaDevices(self._netlink(NETLINK_RDMA), self._entered)
 
     def socket(self, family: int) -> socket.socket:
         with self._entered():

@@ -1,6 +1,8 @@
 """The RDMA subsystem's netlink interface."""
 
 import errno
+from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
 from typing import Literal
 
 from verbena.linux.netlink import Netlink, attributes, string, u32, u32_attribute
@@ -15,8 +17,12 @@ _NET_NS_FD = 68
 class RdmaDevices:
     """Those of the namespace that `netlink`, a NETLINK_RDMA socket, was opened in."""
 
-    def __init__(self, netlink: Netlink) -> None:
+    def __init__(
+        self, netlink: Netlink, entered: Callable[[], AbstractContextManager[None]] = nullcontext
+    ) -> None:
+        """`entered` puts the calling thread into that namespace."""
         self._netlink = netlink
+        self._entered = entered
 
     def netns_mode(self) -> Literal["shared", "exclusive"] | None:
         """Whether every network namespace sees every RDMA device."""
@@ -34,4 +40,6 @@ class RdmaDevices:
         if index is None:
             raise OSError(errno.ENODEV, "it is not in that network namespace")
         request = u32_attribute(_ATTR_DEV_INDEX, index) + u32_attribute(_NET_NS_FD, namespace)
-        self._netlink.request(_SET, request)
+        # Unlike any other call, a move goes by the sender's namespace rather than the socket's.
+        with self._entered():
+            self._netlink.request(_SET, request)
