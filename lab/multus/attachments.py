@@ -40,9 +40,10 @@ def _attachment(api: Api, element: Json, unused: dict[str, list[str]], container
 
     name, interface = f"{element['namespace']}/{element['name']}", element["interface"]
     offers = {offer: element[key] for key, offer in _CAPABILITIES.items() if key in element}
-    offers["CNIDeviceInfoFile"] = devices.info_path(name, container, interface)
     if device:
         offers["deviceID"] = device
+    if "deviceID" in offers:
+        offers["CNIDeviceInfoFile"] = devices.info_path(name, container, interface)
     return {
         "name": name,
         "interface": interface,

@@ -7,8 +7,6 @@ import sys
 
 from . import Failure, Json, delegates, devices
 
-_POD_KEYS = ("K8S_POD_NAMESPACE", "K8S_POD_NAME", "K8S_POD_INFRA_CONTAINER_ID", "K8S_POD_UID")
-
 
 def main() -> None:
     config = json.load(sys.stdin)
@@ -75,7 +73,7 @@ def _delete_all(networks: list[Json]) -> list[str]:
 
 def _arguments() -> Json:
     given = dict(pair.split("=", 1) for pair in os.environ["CNI_ARGS"].split(";"))
-    return {"IgnoreUnknown": "true"} | {key: given[key] for key in _POD_KEYS}
+    return given | {"IgnoreUnknown": "true"}
 
 
 def _cache(config: Json) -> str:
