@@ -3,7 +3,7 @@
 import importlib
 import sys
 
-AREAS = ("agent", "events")
+AREAS = ("agent", "events", "cni")
 
 
 def main() -> int:

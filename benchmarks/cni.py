@@ -1,0 +1,32 @@
+"""ADD plus DEL of an emulated VF in the VM lab, beside the Go host-device plugin. Needs root."""
+
+import json
+import os
+from collections.abc import Iterator
+from pathlib import Path
+
+from benchmarks.result import Result
+from lab.vm.guest import cni
+from lab.vm.hardware import PFS
+from lab.vm.machine import Vm
+from lab.waiting import wait_for
+
+ROUNDS = 15
+
+
+def measure() -> Iterator[Result]:
+    with Vm(f"bench-{os.getpid()}") as vm:
+        vm.kubelet.stop()
+        vm.containerd.stop()
+        vfs = [vf for pf in PFS for vf in vm.hardware.set_vfs(pf, 4, up=False)]
+        pool = {"resourceName": "vf", "selectors": {"devices": ["10ca"]}}
+        vm.write("/etc/pcidp/config.json", json.dumps({"resourceList": [pool]}))
+        vm.run("verbena", "install-cni", cni.PLUGINS)
+        vm.spawn("verbena", "agent", "--use-cdi")
+        wait_for(lambda: vm.shell("test -S /run/verbena/agent.sock"), 60, "the agent")
+        vm.put(Path(cni.__file__))
+        script = vm.put(Path(cni.__file__).with_name("cni_timing.py"))
+        medians = json.loads(vm.run("python3", script, str(ROUNDS), *vfs, timeout=900).stdout)
+    for name, count, limit in (("ADD plus DEL", "1", 1.2), ("eight at once", "8", 1.0)):
+        ours, theirs = medians[count]
+        yield Result(f"median {name}", ours, "ms", limit, ("host-device", theirs))
