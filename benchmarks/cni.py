@@ -22,11 +22,13 @@ def measure() -> Iterator[Result]:
         pool = {"resourceName": "vf", "selectors": {"devices": ["10ca"]}}
         vm.write("/etc/pcidp/config.json", json.dumps({"resourceList": [pool]}))
         vm.run("verbena", "install-cni", cni.PLUGINS)
-        vm.spawn("verbena", "agent", "--use-cdi")
+        # The lab's own logs go over 9p, which no node's do.
+        agent = vm.spawn("sh", "-c", "exec verbena agent --use-cdi 2>/run/agent.log")
         wait_for(lambda: vm.shell("test -S /run/verbena/agent.sock"), 60, "the agent")
         vm.put(Path(cni.__file__))
         script = vm.put(Path(cni.__file__).with_name("cni_timing.py"))
-        medians = json.loads(vm.run("python3", script, str(ROUNDS), *vfs, timeout=900).stdout)
+        report = vm.run("python3", script, str(ROUNDS), str(agent.pid), *vfs, timeout=900)
+        medians = json.loads(report.stdout)
     for name, count, limit in (("ADD plus DEL", "1", 1.2), ("eight at once", "8", 1.0)):
         ours, theirs = medians[count]
         yield Result(f"median {name}", ours, "ms", limit, ("host-device", theirs))

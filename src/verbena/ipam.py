@@ -1,16 +1,19 @@
 """Running IPAM plugins, as the container runtime would."""
 
+import contextlib
 import os
-import subprocess
-from collections.abc import Mapping
+from collections.abc import Callable, Iterator, Mapping
 
 import msgspec
 
 from verbena import shim
 from verbena.cnierror import CniError, Code
+from verbena.linux.children import Child
 from verbena.linux.host import Host
 
 _TIMEOUT_SECONDS = 90
+_MAX_OUTPUT = 120 << 10
+_INDEPENDENT = ("host-local", "static", "whereabouts", "nv-ipam")
 
 
 class Delegate(msgspec.Struct, frozen=True):
@@ -19,6 +22,15 @@ class Delegate(msgspec.Struct, frozen=True):
     program: str  # As the host sees it
     environment: dict[str, str]
     config: str
+
+    @property
+    def name(self) -> str:
+        return self.program.rpartition("/")[2]
+
+    @property
+    def needs_interface(self) -> bool:
+        """Whether it may look at the interface, as dhcp does, and so must wait for it."""
+        return self.name not in _INDEPENDENT
 
 
 class Ipam:
@@ -30,32 +42,52 @@ class Ipam:
     def delegate(self, name: str, environment: Mapping[str, str], config: str) -> Delegate:
         search = environment.get("CNI_PATH", "")
         for folder in filter(None, search.split(":")):
-            path = self._host.path(program := f"{folder}/{name}")
-            if path.is_file() and os.access(path, os.X_OK):
+            path = self._host.quick_path(program := f"{folder}/{name}")
+            if os.path.isfile(path) and os.access(path, os.X_OK):
                 return Delegate(program, dict(environment), config)
         message = f"ipam.type: there is no plugin {name!r} in CNI_PATH ({search})"
         raise CniError(Code.INVALID_CONFIG, message, "Install it on the node, or correct the name.")
 
     def run(self, delegate: Delegate, command: str) -> bytes:
         """The plugin's output. Its failure is raised with its own code and message."""
-        name = delegate.program.rpartition("/")[2]
-        try:
-            result = subprocess.run(
-                shim.in_root(self._host, delegate.program),
-                input=delegate.config.encode(),
-                env=delegate.environment | {"CNI_COMMAND": command},
-                capture_output=True,
-                timeout=_TIMEOUT_SECONDS,
-                pass_fds=self._inherited,
-            )
-        except subprocess.TimeoutExpired:
-            message = f"IPAM plugin {name} did not answer within {_TIMEOUT_SECONDS} s"
-            raise CniError(Code.TRY_AGAIN, message) from None
-        except OSError as error:
-            raise CniError(Code.IO, f"cannot run IPAM plugin {name}: {error.strerror}") from error
-        if result.returncode:
-            raise _failure(name, result)
-        return result.stdout
+        with self.started(delegate, command) as output:
+            return output()
+
+    @contextlib.contextmanager
+    def started(self, delegate: Delegate, command: str) -> Iterator[Callable[[], bytes]]:
+        """As `run`, beside other work. Leaving the block waits for the plugin in any case."""
+        with contextlib.ExitStack() as stack:
+            try:
+                # Files in memory rather than pipes, so that nobody has to keep them flowing.
+                stdin, stdout, stderr = streams = [_memory_file(stack) for _ in range(3)]
+                os.pwrite(stdin, delegate.config.encode(), 0)
+                arguments = shim.in_root(self._host, delegate.program)
+                environment = delegate.environment | {"CNI_COMMAND": command}
+                child = Child(
+                    arguments, environment, [*streams, *self._inherited], _TIMEOUT_SECONDS
+                )
+            except OSError as error:
+                message = f"cannot run IPAM plugin {delegate.name}: {error.strerror}"
+                raise CniError(Code.IO, message) from error
+            stack.callback(child.wait)
+
+            def output() -> bytes:
+                status = child.wait()
+                if status is None:
+                    message = f"IPAM plugin {delegate.name} did not answer in {_TIMEOUT_SECONDS} s"
+                    raise CniError(Code.TRY_AGAIN, message)
+                text = os.pread(stdout, _MAX_OUTPUT, 0)
+                if status:
+                    raise _failure(delegate.name, status, text, os.pread(stderr, _MAX_OUTPUT, 0))
+                return text
+
+            yield output
+
+
+def _memory_file(stack: contextlib.ExitStack) -> int:
+    descriptor = os.memfd_create("ipam")
+    stack.callback(os.close, descriptor)
+    return descriptor
 
 
 class _Error(msgspec.Struct):
@@ -64,10 +96,10 @@ class _Error(msgspec.Struct):
     details: str = ""
 
 
-def _failure(name: str, result: subprocess.CompletedProcess[bytes]) -> CniError:
+def _failure(name: str, status: int, output: bytes, log: bytes) -> CniError:
     try:
-        error = msgspec.json.decode(result.stdout, type=_Error)
+        error = msgspec.json.decode(output, type=_Error)
     except (msgspec.DecodeError, ValueError, RecursionError):
-        output = (result.stderr or result.stdout).decode(errors="replace").strip()[-500:]
-        error = _Error(f"exit status {result.returncode}", details=output)
+        said = (log or output).decode(errors="replace").strip()[-500:]
+        error = _Error(f"exit status {status}", details=said)
     return CniError(error.code, f"IPAM plugin {name}: {error.msg}", error.details)

@@ -147,6 +147,9 @@ class FakeKernel:
     def find(self, path, identity):
         return next((Handle(self, s) for s in self.spaces.values() if s.identity == identity), None)
 
+    def leads_to(self, path, namespace):
+        return self.identity_at(path) == namespace.identity
+
     def identity_at(self, path):
         return self.spaces[path].identity if path in self.spaces else None
 

@@ -1,6 +1,6 @@
 import struct
 from ipaddress import ip_interface
-from unittest.mock import MagicMock
+from unittest.mock import MagicMock, patch
 
 from hypothesis import given
 from hypothesis import strategies as st
@@ -15,10 +15,10 @@ ALL_NODES = bytes.fromhex("ff02" + "00" * 13 + "01")
 def sent(address):
     namespace = MagicMock()
     namespace.__exit__.return_value = False
-    namespace.links.get.return_value = Link(
-        index=2, name="net1", carrier=True, address=MAC.hex(":")
-    )
-    announce(namespace, "net1", [ip_interface(address)])
+    with patch("verbena.linux.announce._await_carrier", return_value=True):
+        announce(
+            namespace, Link(index=2, name="net1", address=MAC.hex(":")), [ip_interface(address)]
+        )
     namespace.__exit__.assert_called_once()
     (call,) = namespace.socket().__enter__().sendto.call_args_list
     return call.args

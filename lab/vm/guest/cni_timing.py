@@ -1,6 +1,8 @@
-"""Times ADD plus DEL beside the Go host-device plugin, in turns: cni_timing.py ROUNDS VF..."""
+"""Times ADD plus DEL beside the host-device plugin, in turns: cni_timing.py ROUNDS PID VF..."""
 
 import json
+import os
+import signal
 import statistics
 import subprocess
 import sys
@@ -9,7 +11,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 from cni import Attachment, host_local  # type: ignore[import-not-found]
 
-ROUNDS, VFS = int(sys.argv[1]), sys.argv[2:]
+ROUNDS, AGENT, VFS = int(sys.argv[1]), int(sys.argv[2]), sys.argv[3:]
 
 
 def cycle(plugin: str, number: int) -> None:
@@ -20,7 +22,10 @@ def cycle(plugin: str, number: int) -> None:
 
 
 def milliseconds(plugin: str, count: int) -> float:
-    time.sleep(0.5)  # What the last turn left to do in the background is not this one's.
+    os.kill(AGENT, signal.SIGCONT)
+    time.sleep(1)  # What the last turn left to do in the background is not this one's.
+    if plugin == "host-device":  # The agent's rescans must not slow its rival.
+        os.kill(AGENT, signal.SIGSTOP)
     started = time.perf_counter()
     with ThreadPoolExecutor(count) as executor:
         list(executor.map(cycle, [plugin] * count, range(count)))

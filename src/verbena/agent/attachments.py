@@ -42,6 +42,7 @@ class Attachments:
         self._attacher = Attacher(kernel, self._book, ipam, old, self._renumbering, self._changed)
         self.server = Server(host, Commands(host, self._attacher, ipam, old), metrics.cni_called)
         node.uses = self._uses
+        node.is_busy = lambda: bool(self.server.calls)
         metrics.attachments.set_function(lambda: len(self._book.all()))
 
     async def keep_swept(self) -> NoReturn:

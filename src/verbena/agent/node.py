@@ -26,12 +26,14 @@ from verbena.pools.spec import Config
 _SETTLE_SECONDS = 0.1  # Events come in bursts: a new VF causes half a dozen.
 _HOLDS_SECONDS = 2.0  # Kubelet has no event for a pod giving a device back.
 _RETRY_SECONDS = 2.0
+_YIELD_SECONDS = 3.0
 
 
 class Node:
     def __init__(self, host: Host, config: Config, ledger: Ledger, metrics: Metrics) -> None:
         self.subscribers: list[Callable[[Mapping[str, PoolOffer]], None]] = []
         self.uses: Callable[[], Mapping[str, Use]] = dict
+        self.is_busy: Callable[[], bool] = bool
         self.rebinding: set[str] = set()
         self.inventory = Inventory(devices={})
         self.files_error: OSError | None = None  # From the last publication
@@ -60,6 +62,10 @@ class Node:
                     await self._stale.wait()
             # Under churn, a large node's scans must leave time for everything else.
             await asyncio.sleep(min(max(_SETTLE_SECONDS, 2 * self._scan_seconds), 0.5))
+            # A scan would slow the pods that are being attached, and be outdated by them.
+            deadline = time.monotonic() + _YIELD_SECONDS
+            while self.is_busy() and time.monotonic() < deadline:  # noqa: ASYNC110
+                await asyncio.sleep(_SETTLE_SECONDS)
             await self.reconcile()
 
     async def follow_holds(self) -> NoReturn:

@@ -50,7 +50,7 @@ def configure(sandbox: Namespace, link: Link, plan: Plan, result: Result) -> Non
             sandbox.ip.add_rules(_table(link.name), address, link.name)
     if addresses and link.type != ARPHRD_INFINIBAND:
         # The pod need not wait for carrier.
-        arguments = sandbox.copy(), link.name, addresses
+        arguments = sandbox.copy(), link, addresses
         threading.Thread(target=announce, args=arguments, daemon=True).start()
 
 

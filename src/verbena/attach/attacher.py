@@ -145,7 +145,7 @@ class Attacher:
         if (original.netdev or plan.master) and sandbox.links.get(request.owner.ifname):
             message = f"the sandbox already has an interface {request.owner.ifname}"
             raise CniError(Code.FAILED, message)
-        visible = self.kernel.identity_at(request.sandbox_path) == sandbox.identity
+        visible = self.kernel.leads_to(request.sandbox_path, sandbox)
         return Attachment(
             owner=request.owner,
             plan=plan,
@@ -159,22 +159,27 @@ class Attacher:
         self, entry: Entry, home: Namespace, sandbox: Namespace, function: Function | None
     ) -> Result:
         record, plan = entry.record, entry.record.plan
-        link = Steps(self.kernel, home, record, self._renumbering).apply(sandbox)
-        if plan.plugin == "rdma":
-            return Result()
-        if link:
-            addressing.prepare(sandbox, link, plan)
-        result = self._allocate(entry)
+        with contextlib.ExitStack() as stack:
+            pending = None
+            # A move is mostly waiting for the kernel, in which time the address can be found.
+            if record.ipam and not record.ipam.needs_interface:
+                pending = stack.enter_context(self._ipam.started(record.ipam, "ADD"))
+            link = Steps(self.kernel, home, record, self._renumbering).apply(sandbox)
+            if plan.plugin == "rdma":
+                return Result()
+            if link:
+                addressing.prepare(sandbox, link, plan)
+            result = self._allocate(entry, pending)
         if link:
             addressing.configure(sandbox, link, plan, result)
         return replace(result, interfaces=(self._interface(record, home, function, link),))
 
-    def _allocate(self, entry: Entry) -> Result:
+    def _allocate(self, entry: Entry, pending: Callable[[], bytes] | None) -> Result:
         delegate = entry.record.ipam
         if delegate is None:
             return Result()
         try:
-            output = self._ipam.run(delegate, "ADD")
+            output = pending() if pending else self._ipam.run(delegate, "ADD")
         except CniError as error:
             # A plugin that refuses its config refuses DEL too, which must not be retried for ever.
             if error.code != Code.TRY_AGAIN:

@@ -2,6 +2,7 @@
 
 import contextlib
 import errno
+import os
 import time
 from collections.abc import Callable, Iterator
 from functools import cached_property
@@ -38,6 +39,7 @@ class Function(msgspec.Struct, frozen=True, kw_only=True):
 class Kernel:
     def __init__(self, host: Host) -> None:
         self._host = host
+        self._vf_indexes: dict[str | None, int] = {}  # Hints, checked before each use
 
     @cached_property
     def boot_id(self) -> str:
@@ -54,6 +56,14 @@ class Kernel:
     def find(self, path: str, identity: tuple[int, int]) -> Namespace | None:
         return netns.find(self._host, path, identity)
 
+    def leads_to(self, path: str, namespace: Namespace) -> bool:
+        """While the namespace is open its inode is not reused, so that is enough to know it by."""
+        folder, _, name = path.rpartition("/")
+        with contextlib.suppress(OSError, ValueError):
+            status = os.stat(f"{self._host.quick_path(folder)}/{name}")
+            return os.path.samestat(status, os.fstat(namespace.descriptor))
+        return False
+
     def identity_at(self, path: str) -> tuple[int, int] | None:
         with contextlib.suppress(OSError, ValueError), Namespace.at(self._host, path) as namespace:
             return namespace.identity
@@ -69,45 +79,53 @@ class Kernel:
         pci.unbind(self._host, address, driver)
 
     def function(self, name: str) -> Function | None:
+        """Called several times for each ADD and DEL, so it lists and resolves little."""
         bus = "pci" if ":" in name else "auxiliary"
-        folder = Sysfs(self._host).folder(f"/sys/bus/{bus}/devices/{name}")
-        if not folder.names():
+        sysfs = Sysfs(self._host)
+        path = f"/sys/bus/{bus}/devices/{name}"
+
+        def at(below: str = "") -> Folder:
+            # A kernel's links are relative. In a plain folder, one might lead out of it.
+            return (
+                Folder(sysfs, path + below, set())
+                if self._host.live
+                else sysfs.folder(path + below)
+            )
+
+        folder, net, infiniband = at(), at("/net"), at("/infiniband")
+        if not folder.exists():
             return None
-        parent = folder.link("physfn")
-        netdevs = _netdevs(folder)
-        ifindex = None
-        if netdevs:
-            ifindex = folder.child(f"net/{netdevs[0]}").read("ifindex", "netdevs", int)
-        here = _listed(folder, "infiniband")
-        verbs = (folder.child(f"infiniband_verbs/{n}") for n in _listed(folder, "infiniband_verbs"))
+        parent, netdevs = folder.link("physfn"), sorted(net.names())
+        if len(netdevs) > 1:  # Some may be a switch's representors.
+            netdevs = [
+                each.name for each in read_interfaces([sysfs.folder(path)], eswitch=True).own
+            ]
+        rdma_devices = sorted(infiniband.names())
+        rdma_away = not rdma_devices and infiniband.exists()
+        if rdma_away:
+            verbs = at("/infiniband_verbs")
+            rdma_devices = [d for n in verbs.names() if (d := verbs.text(f"{n}/ibdev", "rdma"))]
         return Function(
             id=name,
             driver=folder.link("driver"),
             parent=parent,
-            index=_vf_index(folder.child("physfn"), name) if parent else None,
-            num_vfs=sum(entry.startswith("virtfn") for entry in folder.names()),
-            netdevs=netdevs,
-            ifindex=ifindex,
-            netdev_away="net" in folder.names() and not netdevs,
-            rdma_devices=here or tuple(filter(None, (v.text("ibdev", "rdma") for v in verbs))),
-            rdma_away="infiniband" in folder.names() and not here,
+            index=self._vf_index(at("/physfn"), name) if parent else None,
+            num_vfs=0 if parent else folder.read("sriov_numvfs", "num_vfs", int) or 0,
+            netdevs=tuple(netdevs),
+            ifindex=net.read(f"{netdevs[0]}/ifindex", "netdevs", int) if netdevs else None,
+            netdev_away=not netdevs and net.exists(),
+            rdma_devices=tuple(rdma_devices),
+            rdma_away=rdma_away,
         )
 
-
-def _listed(folder: Folder, name: str) -> tuple[str, ...]:
-    return tuple(sorted(folder.child(name).names())) if name in folder.names() else ()
-
-
-def _netdevs(folder: Folder) -> tuple[str, ...]:
-    names = _listed(folder, "net")
-    if len(names) > 1:  # Some may be a switch's representors.
-        return tuple(netdev.name for netdev in read_interfaces([folder], eswitch=True).own)
-    return names
-
-
-def _vf_index(pf: Folder, address: str) -> int | None:
-    links = (name for name in pf.names() if name.startswith("virtfn"))
-    return next((int(name[6:]) for name in links if pf.link(name) == address), None)
+    def _vf_index(self, pf: Folder, address: str) -> int | None:
+        index = self._vf_indexes.get(address)
+        if index is None or pf.link(f"virtfn{index}") != address:
+            links = [name for name in pf.names() if name.startswith("virtfn")]
+            found = {pf.link(name): int(name[6:]) for name in links}
+            self._vf_indexes.update(found)
+            return found.get(address)
+        return index
 
 
 @contextlib.contextmanager

@@ -1,6 +1,7 @@
 """The old plugins' cache files, so that a node can switch to Verbena with its pods running."""
 
 import contextlib
+import os
 import re
 from pathlib import Path
 
@@ -32,7 +33,8 @@ class OldPlugins:
     def holder(self, device: str) -> str | None:
         """The path of the live sandbox that sriov-cni gave this VF to."""
         try:
-            path = self._marker(device).read_text(errors="replace").strip()
+            with open(self._marker(device), errors="replace") as marker:
+                path = marker.read().strip()
         except OSError:
             return None
         return path if self._kernel.identity_at(path) else None
@@ -60,7 +62,7 @@ class OldPlugins:
             self._cache(owner, plan.plugin, plan.network).unlink()
             device = plan.device or ""
             if plan.plugin == "sriov" and self.holder(device) in (None, sandbox_path):
-                self._marker(device).unlink()
+                os.unlink(self._marker(device))
 
     def _cache(self, owner: Owner, plugin: str, network: str) -> Path:
         name = f"{owner.container_id}-{owner.ifname}"
@@ -68,8 +70,8 @@ class OldPlugins:
             f"{network}-{name}" if plugin == "rdma" else name
         )
 
-    def _marker(self, device: str) -> Path:
-        return self._host.path(f"{_FOLDER}/sriov/pci") / device
+    def _marker(self, device: str) -> str:
+        return self._host.quick_path(f"{_FOLDER}/sriov/pci/{device}")
 
 
 def _sriov(cache: Keys) -> Original:

@@ -45,10 +45,23 @@ class Releaser:
         entry.retry_at = time.monotonic() + _RETRY_SECONDS
         before = entry.failure
         try:
-            if RESTORED not in entry.marks:
-                self._restore(entry, sandbox, patience)
-            if record.ipam:
-                self._ipam.run(record.ipam, "DEL")
+            with contextlib.ExitStack() as stack:
+                pending: list[Callable[[], bytes]] = []
+
+                def release_address() -> None:
+                    if record.ipam and not pending:
+                        pending.append(stack.enter_context(self._ipam.started(record.ipam, "DEL")))
+
+                # With the sandbox in hand its interface is as good as gone, so the two can overlap.
+                if sandbox and sandbox.identity == record.sandbox.identity:
+                    with contextlib.suppress(CniError):
+                        release_address()
+                # Otherwise the address is free once the device is home, restorable or not.
+                if RESTORED not in entry.marks:
+                    self._restore(entry, sandbox, patience, release_address)
+                release_address()
+                for outcome in pending:
+                    outcome()
             with doing("remove the journal record"):
                 self._book.remove(entry)
             log.info("released", owner=str(record.owner), device=record.plan.device)
@@ -77,7 +90,9 @@ class Releaser:
                 if locked and current and time.monotonic() >= entry.retry_at:
                     self.settle(entry, patience=0)
 
-    def _restore(self, entry: Entry, given: Namespace | None, patience: float) -> None:
+    def _restore(
+        self, entry: Entry, given: Namespace | None, patience: float, when_home: Callable[[], None]
+    ) -> None:
         record = entry.record
         try:
             # A reboot has reset the device, which may be someone else's by now.
@@ -87,10 +102,11 @@ class Releaser:
                     sandbox = given if given and given.identity == record.sandbox.identity else None
                     if not sandbox and (sandbox := self._find(record)):
                         stack.enter_context(sandbox)
-                    Steps(self._kernel, home, record, self._renumbering).undo(sandbox, patience)
+                    Steps(self._kernel, home, record, self._renumbering).undo(
+                        sandbox, patience, when_home
+                    )
         except CniError as error:
             entry.failure = error.message
-            self._release_address_if_unused(record)
             raise
         entry.failure = None
         self._book.mark(entry, RESTORED)
@@ -100,13 +116,6 @@ class Releaser:
         others = self._book.holding(record.plan.device) if record.plan.device else ()
         container = record.owner.container_id
         return any(e.in_force and e.record.owner.container_id != container for e in others)
-
-    def _release_address_if_unused(self, record: Attachment) -> None:
-        """A broken VF need not also hold an address for ever."""
-        function = self._kernel.function(record.plan.device) if record.plan.device else None
-        if record.ipam and function and not function.netdev_away:
-            with contextlib.suppress(CniError):
-                self._ipam.run(record.ipam, "DEL")
 
     def _find(self, record: Attachment) -> Namespace | None:
         return self._kernel.find(record.sandbox.path, record.sandbox.identity)

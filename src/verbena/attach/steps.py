@@ -1,9 +1,12 @@
 """The changes that an attachment makes to its device, and the undoing of each."""
 
+import contextlib
 import errno
 import time
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager
+
+from msgspec.structs import replace
 
 from verbena.attach import addressing
 from verbena.attach.kernel import Function, Kernel, doing, poll
@@ -52,7 +55,9 @@ class Steps:
                     self._move_rdma(self._home, sandbox)
         return self._move_in(self._host_link(), sandbox) if self._original.netdev else None
 
-    def undo(self, sandbox: Namespace | None, patience: float) -> None:
+    def undo(
+        self, sandbox: Namespace | None, patience: float, when_home: Callable[[], None]
+    ) -> None:
         """From any point of `apply`, or of an earlier undo."""
         if sandbox and self._plan.source_routing:
             addressing.remove_rules(sandbox, self._record.owner.ifname)
@@ -68,10 +73,13 @@ class Steps:
             with self._renumbering(self._device, False):
                 self._move_rdma(sandbox, self._home)
         # Resetting its VLAN or GUID any sooner would put a live sandbox on another network.
-        if not poll(self._is_home, patience):
+        function = poll(self._at_home, patience)
+        if function is None:
             raise StillAwayError
+        with contextlib.suppress(CniError):  # The caller tries again, and the device goes first.
+            when_home()
         failures: list[CniError] = []
-        for step in self._restoring_steps():
+        for step in self._restoring_steps(function):
             try:
                 step()
             except CniError as error:
@@ -79,10 +87,10 @@ class Steps:
         if failures:
             raise failures[0]
 
-    def _restoring_steps(self) -> Iterator[Callable[[], None]]:
+    def _restoring_steps(self, function: Function) -> Iterator[Callable[[], None]]:
         if self._original.vf != VfSettings():
             with doing(f"read the settings of VF {self._device}"):
-                current = self._home.vfs.get(*pf_of(self._kernel, self._function()))
+                current = self._home.vfs.get(*pf_of(self._kernel, function))
             for name, setting in self._original.vf.each():
                 # Only what differs: a driver may refuse the very setting that failed the ADD.
                 if getattr(current, name) != getattr(setting, name):
@@ -90,7 +98,9 @@ class Steps:
                     yield lambda n=name, s=setting, r=reported: self._reset_vf(n, s, r)  # type: ignore[misc]
         if self._original.driver:
             yield self._rebind_back
-        if self._original.netdev:
+        # Unless someone has unbound it, or bound it for DPDK.
+        appearing = self._original.driver or (function.driver and self._plan.plugin == "ib-sriov")
+        if self._original.netdev and (function.netdevs or appearing):
             yield self._restore_link
 
     def _function(self) -> Function:
@@ -98,10 +108,10 @@ class Steps:
             return function
         raise CniError(Code.FAILED, f"{self._device} has disappeared")
 
-    def _is_home(self) -> bool:
+    def _at_home(self) -> Function | None:
         function = self._function()
         netdev_away = self._original.netdev and function.netdev_away
-        return not (netdev_away or (self._original.rdma and function.rdma_away))
+        return None if netdev_away or (self._original.rdma and function.rdma_away) else function
 
     def _set_vf(self, name: str, setting: VfSettings) -> None:
         with doing(f"set {name} of VF {self._device} to {getattr(setting, name)}"):
@@ -139,6 +149,9 @@ class Steps:
         """By address and index: a rebind makes a new interface, which udev may be renaming."""
 
         def look() -> Link | None:
+            usual = self._home.links.get(self._original.netdev or "")
+            if usual and usual.device == self._device and not usual.stacked:
+                return usual
             ifindex = self._function().ifindex
             return self._home.links.get(ifindex) if ifindex else None
 
@@ -158,8 +171,9 @@ class Steps:
 
     def _move_home(self, sandbox: Namespace) -> None:
         with doing(f"move the interface of {self._device} back to the host"):
+            usual = sandbox.links.get(self._record.owner.ifname)
             # The pod may have renamed it.
-            for link in sandbox.links.all():
+            for link in [usual] if usual and usual.device == self._device else sandbox.links.all():
                 if sandbox.device_of(link) == self._device:
                     name = self._original.netdev or ""
                     taken = self._home.links.get(name)
@@ -167,9 +181,6 @@ class Steps:
                     _set_named(sandbox, link, name, namespace=self._home.descriptor)
 
     def _restore_link(self) -> None:
-        function = self._function()
-        if not function.netdevs and not (function.driver and self._plan.plugin == "ib-sriov"):
-            return  # Someone has unbound it, or bound it for DPDK.
         link, original = self._host_link(), self._original
         with doing(f"rename {link.name} back to {original.netdev}"):
             if original.netdev and link.name != original.netdev:
@@ -217,11 +228,14 @@ def _adjust(where: Namespace, link: Link, mac: str | None, mtu: int | None) -> L
     if mtu and link.mtu != mtu:
         with doing(f"set the MTU of {link.name} to {mtu}"):
             where.links.set(link.index, mtu=mtu)
+        link = replace(link, mtu=mtu)
+    if not mac or link.address == mac:
+        return link
     with doing(f"set the MAC address of {link.name} to {mac}"):
         # The PF tells the VF of a new address in its own time, and until then may refuse it.
         for tries_left in reversed(range(_MAC_TRIES)):
             link = where.links.get(link.index) or link
-            if not mac or link.address == mac:
+            if link.address == mac:
                 return link
             try:
                 where.links.set(link.index, address=mac)

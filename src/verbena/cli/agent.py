@@ -1,6 +1,7 @@
 """`verbena agent`."""
 
 import asyncio
+import gc
 import os
 
 import click
@@ -75,4 +76,5 @@ def command(
         isolate=isolate,
         metrics_address=metrics_address,
     )
+    gc.freeze()  # What the imports made is never garbage, so collections need not walk it.
     asyncio.run(run(settings))

@@ -32,6 +32,7 @@ class Server:
     def __init__(self, host: Host, commands: Commands, count: Callable[[str, str], None]) -> None:
         """`count` is told each call's command and outcome."""
         self.listening = False
+        self.calls: set[asyncio.Future[None]] = set()  # Under way
         self._host = host
         self._commands = commands
         self._count = count
@@ -42,7 +43,7 @@ class Server:
         loop = asyncio.get_running_loop()
         executor = ThreadPoolExecutor(_THREADS, "cni")
         path = self._host.path(wire.SOCKET)
-        calls: set[asyncio.Future[None]] = set()
+        calls = self.calls
 
         def accept(listening: socket.socket) -> None:
             with contextlib.suppress(OSError):

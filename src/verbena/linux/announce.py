@@ -1,6 +1,7 @@
 """Telling the network that an address has moved to this interface."""
 
 import contextlib
+import fcntl
 import socket
 import struct
 import time
@@ -8,29 +9,39 @@ from collections.abc import Sequence
 from ipaddress import IPv6Address
 
 from verbena.linux.ip import Interface
+from verbena.linux.links import Link
 from verbena.linux.netns import Namespace
 
 _ETH_P_ARP, _ETH_P_IPV6 = 0x0806, 0x86DD
 _ICMPV6 = 58
+_SIOCGIFFLAGS, _IFF_RUNNING = 0x8913, 0x40
+_IFREQ = struct.Struct("16sH22x")
 _ALL_NODES = IPv6Address("ff02::1").packed
 _CARRIER_SECONDS = 1.0  # Longer would keep a deleted sandbox's VF away.
 
 
-def announce(namespace: Namespace, ifname: str, addresses: Sequence[Interface]) -> None:
+def announce(namespace: Namespace, link: Link, addresses: Sequence[Interface]) -> None:
     """Once for each address, when the link has carrier. Closes `namespace`, and never fails."""
+    mac = bytes.fromhex(link.address.replace(":", ""))
     with namespace, contextlib.suppress(OSError):
-        deadline = time.monotonic() + _CARRIER_SECONDS
-        while (link := namespace.links.get(ifname)) and not link.carrier:
-            if time.monotonic() > deadline:
-                return
-            time.sleep(0.1)
-        if link:
-            mac = bytes.fromhex(link.address.replace(":", ""))
+        if _await_carrier(namespace, link.name):
             with namespace.socket(socket.AF_PACKET) as sender:
                 for address in addresses:
                     build = _arp_request if address.version == 4 else _neighbour_advertisement
                     protocol, destination, packet = build(mac, address.packed)
-                    sender.sendto(packet, (ifname, protocol, 0, 0, destination))
+                    sender.sendto(packet, (link.name, protocol, 0, 0, destination))
+
+
+def _await_carrier(namespace: Namespace, ifname: str) -> bool:
+    """By ioctl, which unlike netlink does not queue for the lock that every move holds."""
+    deadline = time.monotonic() + _CARRIER_SECONDS
+    request = _IFREQ.pack(ifname.encode(), 0)
+    with namespace.socket(socket.AF_INET) as probe:
+        while not _IFREQ.unpack(fcntl.ioctl(probe, _SIOCGIFFLAGS, request))[1] & _IFF_RUNNING:
+            if time.monotonic() > deadline:
+                return False
+            time.sleep(0.1)
+    return True
 
 
 def _arp_request(mac: bytes, ip: bytes) -> tuple[int, bytes, bytes]:

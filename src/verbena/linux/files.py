@@ -4,6 +4,8 @@ import contextlib
 import os
 from pathlib import Path
 
+_CREATE = os.O_WRONLY | os.O_CREAT | os.O_EXCL
+
 
 def replace(path: Path, content: bytes, *, mode: int = 0o644, durable: bool = False) -> bool:
     """Make `path` hold `content`, and say whether that changed it.
@@ -13,12 +15,16 @@ def replace(path: Path, content: bytes, *, mode: int = 0o644, durable: bool = Fa
     with contextlib.suppress(OSError):
         if path.read_bytes() == content:
             return False
-    path.parent.mkdir(parents=True, exist_ok=True)
     # In the same folder, since containerd 2.1 misses a CDI file renamed in from another.
     temporary = path.with_name(f".{path.name}.tmp")
-    temporary.unlink(missing_ok=True)
     try:
-        with open(os.open(temporary, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode), "wb") as file:
+        descriptor = os.open(temporary, _CREATE, mode)
+    except (FileNotFoundError, FileExistsError):
+        path.parent.mkdir(parents=True, exist_ok=True)
+        temporary.unlink(missing_ok=True)
+        descriptor = os.open(temporary, _CREATE, mode)
+    try:
+        with open(descriptor, "wb", buffering=len(content) + 2) as file:
             os.fchmod(file.fileno(), mode)  # Whatever the umask.
             file.write(content)
             if durable:

@@ -21,6 +21,7 @@ class Host:
 
     def __init__(self, root: str | os.PathLike[str] = "/") -> None:
         self.root = Path(root).resolve()
+        self._is_own = self.root == Path("/")
 
     def __repr__(self) -> str:
         return f"Host({str(self.root)!r})"
@@ -29,6 +30,10 @@ class Host:
     def live(self) -> bool:
         """Whether a kernel is behind this root. If not, it is a plain folder: use only files."""
         return filesystem_type(self.path("/sys")) == _SYSFS_MAGIC
+
+    def quick_path(self, host_path: str) -> str:
+        """As `path`, but only to open: on the host itself, the kernel does the resolving."""
+        return host_path if self._is_own and host_path[:1] == "/" else str(self.path(host_path))
 
     def path(self, host_path: str) -> Path:
         """Resolve `host_path` as the host would: no link or `..` leads out of the root."""

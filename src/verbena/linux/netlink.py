@@ -5,6 +5,7 @@ import errno
 import os
 import socket
 import struct
+import sys
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple, Self
 
@@ -16,6 +17,7 @@ NETLINK_RDMA = 20
 NLM_F_EXCL = 0x200
 NLM_F_CREATE = 0x400
 
+_SO_NETNS_COOKIE = 71
 _SOL_NETLINK = 270
 _NETLINK_ADD_MEMBERSHIP = 1
 _NETLINK_CAP_ACK = 10
@@ -40,7 +42,7 @@ _U32 = struct.Struct("=I")
 _DATAGRAM = 32768  # The kernel fills a dump's datagrams up to the reader's buffer, or this.
 _QUEUE = 1 << 20
 _DUMP_ATTEMPTS = 10
-_TIMEOUT = 30.0
+_TIMEOUT = struct.pack("ll", 30, 0)
 
 
 class Message(NamedTuple):
@@ -115,7 +117,8 @@ class Netlink:
         """Open a socket for requests or, with `groups`, a non-blocking one for their events."""
         connection = socket.socket(socket.AF_NETLINK, socket.SOCK_RAW, protocol)
         try:
-            connection.settimeout(_TIMEOUT)
+            # Not Python's own timeout, which costs a poll for every call.
+            connection.setsockopt(socket.SOL_SOCKET, socket.SO_RCVTIMEO, _TIMEOUT)
             connection.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, _QUEUE)
             with contextlib.suppress(OSError):  # Errors only lose their text without these.
                 connection.setsockopt(_SOL_NETLINK, _NETLINK_CAP_ACK, 1)
@@ -140,6 +143,13 @@ class Netlink:
 
     def fileno(self) -> int:
         return self._socket.fileno()
+
+    def netns_cookie(self) -> int:
+        """0 before Linux 5.14."""
+        with contextlib.suppress(OSError):
+            cookie = self._socket.getsockopt(socket.SOL_SOCKET, _SO_NETNS_COOKIE, 8)
+            return int.from_bytes(cookie, sys.byteorder)
+        return 0
 
     def receive(self) -> bytes:
         """The next datagram, whole: one link with many VFs outgrows any fixed buffer."""

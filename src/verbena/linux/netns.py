@@ -19,7 +19,6 @@ from verbena.linux.rdma import RdmaDevices
 from verbena.linux.vfs import Vfs
 
 _CLONE_NEWNET = 0x40000000
-_SO_NETNS_COOKIE = 71
 _SIOCETHTOOL, _ETHTOOL_GDRVINFO = 0x8946, 3
 _OWN = "/proc/thread-self/ns/net"
 
@@ -32,18 +31,21 @@ class Namespace:
     def __init__(self, descriptor: int) -> None:
         """Takes over the descriptor."""
         self.descriptor = descriptor
+        self._is_own = False
         self._closing = contextlib.ExitStack()
         self._closing.callback(os.close, descriptor)
 
     @classmethod
     def own(cls) -> Self:
-        return cls(os.open(_OWN, os.O_RDONLY))
+        namespace = cls(os.open(_OWN, os.O_RDONLY))
+        namespace._is_own = True
+        return namespace
 
     @classmethod
     def at(cls, host: Host, path: str) -> Self:
         # The last part is left to the kernel: in /proc it is a link that only open can follow.
         folder, _, name = path.rpartition("/")
-        return cls(os.open(host.path(folder) / name, os.O_RDONLY | os.O_NONBLOCK))
+        return cls(os.open(f"{host.quick_path(folder)}/{name}", os.O_RDONLY | os.O_NONBLOCK))
 
     def __enter__(self) -> Self:
         return self
@@ -60,10 +62,7 @@ class Namespace:
     @cached_property
     def identity(self) -> tuple[int, int]:
         """Its inode, which is soon reused, and its cookie, which is not (0 before Linux 5.14)."""
-        cookie = b""
-        with self.socket(socket.AF_UNIX) as probe, contextlib.suppress(OSError):
-            cookie = probe.getsockopt(socket.SOL_SOCKET, _SO_NETNS_COOKIE, 8)
-        return os.fstat(self.descriptor).st_ino, struct.unpack("Q", cookie or bytes(8))[0]
+        return os.fstat(self.descriptor).st_ino, self._route.netns_cookie()
 
     @cached_property
     def links(self) -> Links:
@@ -119,6 +118,9 @@ class Namespace:
 
     @contextlib.contextmanager
     def _entered(self) -> Iterator[None]:
+        if self._is_own:
+            yield
+            return
         home = os.open(_OWN, os.O_RDONLY)
         try:
             if _libc.setns(self.descriptor, _CLONE_NEWNET):

@@ -70,7 +70,7 @@ def run_agent():
     Commands.run = flagged
     instrument(Netlink, "request")
     instrument(Namespace, "configure")
-    instrument(Ipam, "run", CniError(999, "injected"))
+    instrument(Ipam, "started", CniError(999, "injected"))
     for name in ("create", "mark", "remove"):
         instrument(Entries, name)
     releaser._RETRY_SECONDS, attachments._SWEEP_SECONDS = 0, 0.3
