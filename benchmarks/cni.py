@@ -11,7 +11,7 @@ from lab.vm.hardware import PFS
 from lab.vm.machine import Vm
 from lab.waiting import wait_for
 
-ROUNDS = 15
+ROUNDS = 25
 
 
 def measure() -> Iterator[Result]:

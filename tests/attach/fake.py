@@ -153,6 +153,9 @@ class FakeKernel:
     def identity_at(self, path):
         return self.spaces[path].identity if path in self.spaces else None
 
+    def ifindex(self, address):
+        return self.function(address).ifindex
+
     def uplinks(self):
         return {"eth3": "it has the default route"}
 

@@ -58,6 +58,9 @@ class Handle:
         self._kernel.step("sysctl")
         self._space.sysctls |= {f"{ifname}/{key}": value for key, value in settings.items()}
 
+    def has_link(self, name):
+        return self._space.link(name) is not None
+
     def device_of(self, link):
         return link.device
 
@@ -71,6 +74,9 @@ class _Part:
 class _Links(_Part):
     def get(self, which):
         return self.space.links.get(which) or self.space.link(which)
+
+    def index_of(self, name):
+        return (self.space.link(name) or refuse(errno.ENODEV)).index
 
     def all(self):
         return list(self.space.links.values())

@@ -1,7 +1,8 @@
 """Attaching and detaching, for every protocol. Calls block, and any thread may make them."""
 
 import contextlib
-from collections.abc import Callable
+import threading
+from collections.abc import Callable, Iterator
 
 import msgspec
 from msgspec.structs import replace
@@ -24,6 +25,7 @@ from verbena.networks.plan import Plan
 from verbena.networks.result import Interface, Result
 
 _NO_MAC = "00:00:00:00:00:00"
+_TURN_SECONDS = 1.0  # A call that hangs holds up the others no longer than this.
 
 
 class Request(msgspec.Struct, frozen=True, kw_only=True):
@@ -50,24 +52,26 @@ class Attacher:
         self._old_plugins = old_plugins
         self._renumbering = renumbering
         self._releaser = Releaser(kernel, book, ipam, renumbering, changed)
+        self._inspecting = threading.Lock()
         self.sweep = self._releaser.sweep
 
     def attach(self, request: Request) -> Result:
         """All or nothing. Raises CniError."""
         plan, key = request.plan, request.owner.key(request.plan.plugin)
         with self.book.lock(key, plan.device), contextlib.ExitStack() as stack:
-            function = usable_function(self.kernel, plan, plan.device) if plan.device else None
             home = stack.enter_context(self.kernel.home())
+            with self._turn():
+                function = usable_function(self.kernel, plan, plan.device) if plan.device else None
             with doing("inspect the sandbox and the device"):
                 self._check_sandbox(request, home)
                 if self._make_room(request) and plan.device:
                     function = usable_function(self.kernel, plan, plan.device)
-                record = self._record(request, home, function)
+                record, link = self._record(request, home, function)
             with doing("write the journal"):
                 entry = self.book.add(record)
             try:
                 with doing(f"attach {plan.device or plan.master}"):
-                    result = self._carry_out(entry, home, request.sandbox, function)
+                    result = self._carry_out(entry, home, request.sandbox, function, link)
                 with doing("write the journal"):
                     self.book.mark(entry, ATTACHED)
             except Exception:
@@ -101,6 +105,16 @@ class Attacher:
                 self.book.add(record, durably=False)
         return True
 
+    @contextlib.contextmanager
+    def _turn(self) -> Iterator[None]:
+        """Calls that share the interpreter all finish late, with the kernel idle until then."""
+        mine = self._inspecting.acquire(timeout=_TURN_SECONDS)
+        try:
+            yield
+        finally:
+            if mine:
+                self._inspecting.release()
+
     def _check_sandbox(self, request: Request, home: Namespace) -> None:
         if request.sandbox.identity == home.identity:
             raise CniError(Code.INVALID_NETNS, "the sandbox's network namespace is the host's own")
@@ -132,21 +146,23 @@ class Attacher:
             raise CniError(Code.TRY_AGAIN, message)
         return bool(rivals)
 
-    def _record(self, request: Request, home: Namespace, function: Function | None) -> Attachment:
+    def _record(
+        self, request: Request, home: Namespace, function: Function | None
+    ) -> tuple[Attachment, Link | None]:
         plan, sandbox, ipam = request.plan, request.sandbox, request.ipam
         if function:
-            original = survey(self.kernel, home, plan, function)
+            original, link = survey(self.kernel, home, plan, function)
             if plan.plugin == "ib-sriov" and is_userspace(function):
                 ipam = None
                 plan = plan if function.parent else replace(plan, vf=original.vf)
         else:
-            original = Original()
+            original, link = Original(), None
             ipoib_master(home, plan)
-        if (original.netdev or plan.master) and sandbox.links.get(request.owner.ifname):
+        if (original.netdev or plan.master) and sandbox.has_link(request.owner.ifname):
             message = f"the sandbox already has an interface {request.owner.ifname}"
             raise CniError(Code.FAILED, message)
         visible = self.kernel.leads_to(request.sandbox_path, sandbox)
-        return Attachment(
+        record = Attachment(
             owner=request.owner,
             plan=plan,
             sandbox=Sandbox(request.sandbox_path, sandbox.identity, visible),
@@ -154,9 +170,15 @@ class Attacher:
             original=original,
             ipam=ipam,
         )
+        return record, link
 
     def _carry_out(
-        self, entry: Entry, home: Namespace, sandbox: Namespace, function: Function | None
+        self,
+        entry: Entry,
+        home: Namespace,
+        sandbox: Namespace,
+        function: Function | None,
+        link: Link | None,
     ) -> Result:
         record, plan = entry.record, entry.record.plan
         with contextlib.ExitStack() as stack:
@@ -164,7 +186,7 @@ class Attacher:
             # A move is mostly waiting for the kernel, in which time the address can be found.
             if record.ipam and not record.ipam.needs_interface:
                 pending = stack.enter_context(self._ipam.started(record.ipam, "ADD"))
-            link = Steps(self.kernel, home, record, self._renumbering).apply(sandbox)
+            link = Steps(self.kernel, home, record, self._renumbering).apply(sandbox, link)
             if plan.plugin == "rdma":
                 return Result()
             if link:

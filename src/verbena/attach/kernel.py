@@ -118,6 +118,14 @@ class Kernel:
             rdma_away=rdma_away,
         )
 
+    def ifindex(self, address: str) -> int | None:
+        """As `function` gives it, at a third of the cost."""
+        net = Folder(Sysfs(self._host), f"/sys/bus/pci/devices/{address}/net", set())
+        if self._host.live and len(names := list(net.names())) == 1:
+            return net.read(f"{names[0]}/ifindex", "netdevs", int)
+        function = self.function(address)
+        return function.ifindex if function else None
+
     def _vf_index(self, pf: Folder, address: str) -> int | None:
         index = self._vf_indexes.get(address)
         if index is None or pf.link(f"virtfn{index}") != address:

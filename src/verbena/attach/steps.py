@@ -40,7 +40,7 @@ class Steps:
         self._device = record.plan.device or ""
         self._renumbering = renumbering
 
-    def apply(self, sandbox: Namespace) -> Link | None:
+    def apply(self, sandbox: Namespace, surveyed: Link | None) -> Link | None:
         """Return the interface that the sandbox has got, if any. It is still down."""
         if self._plan.master:
             return self._move_in(self._create_ipoib(), sandbox)
@@ -53,7 +53,8 @@ class Steps:
                 # Before the interface: moving an RDMA device creates its IPoIB interface anew.
                 if self._original.rdma:
                     self._move_rdma(self._home, sandbox)
-        return self._move_in(self._host_link(), sandbox) if self._original.netdev else None
+            surveyed = surveyed and self._host_link()
+        return self._move_in(surveyed, sandbox) if surveyed else None
 
     def undo(
         self, sandbox: Namespace | None, patience: float, when_home: Callable[[], None]
@@ -164,9 +165,7 @@ class Steps:
         ifname = self._record.owner.ifname
         with doing(f"move {link.name} into the sandbox as {ifname}"):
             _set_named(self._home, link, ifname, namespace=sandbox.descriptor)
-            moved = sandbox.links.get(ifname)
-            if moved is None:
-                raise OSError(errno.ENODEV, "it did not arrive")
+            moved = replace(link, index=sandbox.links.index_of(ifname), name=ifname, up=False)
         return _adjust(sandbox, moved, self._plan.vf.mac, self._plan.mtu)
 
     def _move_home(self, sandbox: Namespace) -> None:
@@ -176,7 +175,7 @@ class Steps:
             for link in [usual] if usual and usual.device == self._device else sandbox.links.all():
                 if sandbox.device_of(link) == self._device:
                     name = self._original.netdev or ""
-                    taken = self._home.links.get(name)
+                    taken = self._home.has_link(name)
                     name = self._record.temporary_name if taken else name
                     _set_named(sandbox, link, name, namespace=self._home.descriptor)
 

@@ -44,7 +44,10 @@ def usable_function(kernel: Kernel, plan: Plan, device: str) -> Function:
     return function
 
 
-def survey(kernel: Kernel, home: Namespace, plan: Plan, function: Function) -> Original:
+def survey(
+    kernel: Kernel, home: Namespace, plan: Plan, function: Function
+) -> tuple[Original, Link | None]:
+    """With the interface that is to be moved, if any."""
     if function.driver is None:
         raise CniError(Code.TRY_AGAIN, f"{function.id} has no driver")
     userspace = is_userspace(function)
@@ -52,7 +55,7 @@ def survey(kernel: Kernel, home: Namespace, plan: Plan, function: Function) -> O
     if plan.move_rdma and not (userspace and plan.plugin == "ib-sriov"):
         original = replace(original, rdma=_movable_rdma(home, function))
     if plan.plugin == "rdma":
-        return original
+        return original, None
     link = None if userspace else _own_link(home, plan, function)
     if link:
         mac = None if link.type == ARPHRD_INFINIBAND else link.address
@@ -61,16 +64,16 @@ def survey(kernel: Kernel, home: Namespace, plan: Plan, function: Function) -> O
         original = replace(original, driver=function.driver)
     if plan.plugin == "sriov" or plan.vf != VfSettings():
         original = replace(original, vf=_original_settings(kernel, home, plan, function, link))
-    return original
+    return original, link
 
 
 def pf_of(kernel: Kernel, function: Function) -> tuple[int, int]:
     """The index of the PF's interface, and the VF's own index."""
-    pf = kernel.function(function.parent) if function.parent else None
-    if pf is None or pf.ifindex is None or function.index is None:
+    ifindex = kernel.ifindex(function.parent) if function.parent else None
+    if ifindex is None or function.index is None:
         message = f"{function.id} has no PF with an interface on the host, to configure it through"
         raise CniError(Code.FAILED, message)
-    return pf.ifindex, function.index
+    return ifindex, function.index
 
 
 def ipoib_master(home: Namespace, plan: Plan) -> Link:

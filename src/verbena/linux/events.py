@@ -3,8 +3,9 @@
 import asyncio
 import contextlib
 import errno
+import os
 import socket
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import NoReturn
 
 from verbena.linux import netlink
@@ -40,6 +41,9 @@ _POD_LINKS = ("veth", "netkit")
 _SUBSYSTEMS = (b"pci", b"net", b"auxiliary", b"vdpa", b"uio", b"misc", b"module")
 _SUBSYSTEM_FAMILIES = (b"infiniband", b"vfio", b"vhost")
 _BATCH = 256  # Datagrams read before the event loop gets a turn
+_REST_SECONDS = 0.3
+
+_Filter = Callable[[bytes], bool]
 
 
 async def watch_host(host: Host, changed: Callable[[], None]) -> NoReturn:
@@ -54,47 +58,48 @@ async def watch_host(host: Host, changed: Callable[[], None]) -> NoReturn:
 
 
 async def _watch_kernel(host: Host, changed: Callable[[], None]) -> NoReturn:
-    loop = asyncio.get_running_loop()
-    woken = asyncio.Event()
+    """One move of a VF causes dozens of events. New sockets drop them unread; the scan sees all."""
+    while True:
+        with contextlib.ExitStack() as stack:
+            sources = [(stack.enter_context(source), matters) for source, matters in _sources(host)]
+            changed()
+            await asyncio.sleep(_REST_SECONDS)
+            await _first_that_matters(sources)
 
-    def drain(source: Netlink, matters: Callable[[bytes], bool]) -> None:
-        for _ in range(_BATCH):
-            try:
-                if matters(source.receive()):
-                    woken.set()
-            except BlockingIOError:
-                return
-            except OSError:  # ENOBUFS: events were lost.
+
+def _sources(host: Host) -> Iterator[tuple[Netlink, _Filter]]:
+    yield Netlink.open(netlink.NETLINK_KOBJECT_UEVENT, (_UEVENT_GROUP_KERNEL,)), uevent_matters
+    try:
+        route = Netlink.open(netlink.NETLINK_ROUTE, _ROUTE_GROUPS)
+    except OSError as error:
+        if error.errno != errno.EINVAL:
+            raise
+        # Nexthop objects came with Linux 5.3.
+        route = Netlink.open(netlink.NETLINK_ROUTE, _ROUTE_GROUPS[:-1])
+    yield route, _rtnetlink_matters
+    # Opening the socket would load ib_core, so wait until something else has.
+    if os.path.isdir(host.quick_path("/sys/class/infiniband")):
+        with contextlib.suppress(OSError):
+            yield Netlink.open(netlink.NETLINK_RDMA, (_RDMA_NL_GROUP_NOTIFY,)), bool
+
+
+async def _first_that_matters(sources: list[tuple[Netlink, _Filter]]) -> None:
+    loop, woken = asyncio.get_running_loop(), asyncio.Event()
+
+    def drain(source: Netlink, matters: _Filter) -> None:
+        try:
+            if not woken.is_set() and any(matters(source.receive()) for _ in range(_BATCH)):
                 woken.set()
-                return
+        except BlockingIOError:
+            pass
+        except OSError:  # ENOBUFS: events were lost.
+            woken.set()
 
     with contextlib.ExitStack() as stack:
-
-        def listen(
-            protocol: int, groups: tuple[int, ...], matters: Callable[[bytes], bool]
-        ) -> None:
-            source = stack.enter_context(Netlink.open(protocol, groups))
+        for source, matters in sources:
             loop.add_reader(source.fileno(), drain, source, matters)
             stack.callback(loop.remove_reader, source.fileno())
-
-        listen(netlink.NETLINK_KOBJECT_UEVENT, (_UEVENT_GROUP_KERNEL,), uevent_matters)
-        try:
-            listen(netlink.NETLINK_ROUTE, _ROUTE_GROUPS, _rtnetlink_matters)
-        except OSError as error:
-            if error.errno != errno.EINVAL:
-                raise
-            # Nexthop objects came with Linux 5.3.
-            listen(netlink.NETLINK_ROUTE, _ROUTE_GROUPS[:-1], _rtnetlink_matters)
-        rdma_tried = False
-        while True:
-            # Opening the socket would load ib_core, so wait until something else has.
-            if not rdma_tried and host.path("/sys/class/infiniband").is_dir():
-                rdma_tried = True
-                with contextlib.suppress(OSError):
-                    listen(netlink.NETLINK_RDMA, (_RDMA_NL_GROUP_NOTIFY,), bool)
-            changed()
-            await woken.wait()
-            woken.clear()
+        await woken.wait()
 
 
 def uevent_matters(datagram: bytes) -> bool:

@@ -1,6 +1,7 @@
 """Network interfaces over rtnetlink."""
 
 import errno
+import fcntl
 import os
 import struct
 
@@ -39,6 +40,8 @@ _IFLA_IPOIB_PKEY, _IFLA_IPOIB_MODE, _IFLA_IPOIB_UMCAST = 1, 2, 3
 _NLA_F_NESTED = 0x8000
 
 IFINFOMSG = struct.Struct("=xxHiII")  # type, index, flags, change
+_IFREQ = struct.Struct("16si20x")
+_SIOCGIFINDEX = 0x8933
 _U16 = struct.Struct("=H")
 
 
@@ -72,6 +75,12 @@ class Links:
             if error.errno == errno.ENODEV:
                 return None
             raise
+
+    def index_of(self, name: str) -> int:
+        """Of a link that exists. Unlike netlink, this does not queue behind other links' moves."""
+        reply = fcntl.ioctl(self._netlink, _SIOCGIFINDEX, _IFREQ.pack(os.fsencode(name), 0))
+        index: int = _IFREQ.unpack(reply)[1]
+        return index
 
     def all(self) -> list[Link]:
         return [_link(reply) for reply in self._netlink.dump(RTM_GETLINK, _selecting(0))]

@@ -96,6 +96,13 @@ class Namespace:
                     finally:
                         os.close(file)
 
+    def has_link(self, name: str) -> bool:
+        """Netlink would queue behind other links' moves, and an ioctl would try to load a module."""
+        if name in ("all", "default"):
+            return False
+        with self._entered():
+            return os.access(f"/proc/sys/net/ipv4/conf/{name}", os.F_OK)
+
     def device_of(self, link: Link) -> str | None:
         """The bus address of the function that this is the interface of."""
         if link.stacked or link.kind not in ("", "ipoib"):
