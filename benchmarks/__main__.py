@@ -3,7 +3,7 @@
 import importlib
 import sys
 
-AREAS = ("agent", "events", "cni")
+AREAS = ("agent", "events", "cni", "controller")
 
 
 def main() -> int:

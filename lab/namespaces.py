@@ -6,9 +6,8 @@ import os
 import signal
 import socket
 import subprocess
-from collections.abc import Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import NoReturn
 
@@ -138,15 +137,21 @@ class Namespaces:
     def tcp_socket(self) -> socket.socket:
         """A socket on the lab's network, for this process to use."""
 
-        def create() -> socket.socket:
-            with open(f"/proc/{self._init().number}/ns/net") as namespace:
-                if ctypes.CDLL(None, use_errno=True).setns(namespace.fileno(), 0):
-                    raise OSError(ctypes.get_errno(), "cannot enter the lab's network")
+        with self.network():
             return socket.socket()
 
-        # Only this short-lived thread changes namespace.
-        with ThreadPoolExecutor(1) as thread:
-            return thread.submit(create).result()
+    @contextmanager
+    def network(self) -> Iterator[None]:
+        """Put this thread, and those that it starts meanwhile, on the lab's network."""
+        with (
+            open("/proc/thread-self/ns/net") as home,
+            open(f"/proc/{self._init().number}/ns/net") as lab,
+        ):
+            _setns(lab.fileno())
+            try:
+                yield
+            finally:
+                _setns(home.fileno())
 
     def entry(self) -> list[str]:
         """The words that, put before a command, run it inside."""
@@ -184,6 +189,11 @@ class Namespaces:
             )
         self._children.append(Process(name, wrapper, log))
         return self._children[-1]
+
+
+def _setns(descriptor: int) -> None:
+    if ctypes.CDLL(None, use_errno=True).setns(descriptor, 0):
+        raise OSError(ctypes.get_errno(), "cannot change network namespace")
 
 
 def _join(groups: Sequence[Path]) -> list[str]:

@@ -11,7 +11,9 @@ from lab import gates
 from lab.cluster import Cluster
 from lab.errors import Unavailable
 from lab.processes import tail
+from lab.ufm import FakeUfm
 from lab.vm.machine import Vm
+from tests.lab.fabric import Fabric
 from tests.lab.guest import GuestNode
 from tests.lab.simulated import SimulatedNode
 
@@ -91,3 +93,21 @@ def simulated(cluster: Cluster, tmp_path: Path) -> Iterator[SimulatedNode]:
 @pytest.fixture
 def guest(vm: Vm) -> GuestNode:
     return GuestNode(vm)
+
+
+@pytest.fixture(scope="module")
+def _webhook(cluster: Cluster) -> Iterator[Fabric]:
+    with Fabric(cluster) as installed:
+        yield installed
+
+
+@pytest.fixture
+def fabric(_webhook: Fabric) -> Iterator[Fabric]:
+    yield _webhook
+    _webhook.reset()
+
+
+@pytest.fixture
+def ufm(fabric: Fabric) -> Iterator[FakeUfm]:
+    with FakeUfm() as server:
+        yield server

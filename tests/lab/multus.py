@@ -7,35 +7,10 @@ from pathlib import Path
 import yaml
 
 import lab.multus
+from lab.manifests import NETWORK_CRD, network
 from lab.multus import PREFIX
 from lab.waiting import wait_for
 
-_GROUP = "k8s.cni.cncf.io"
-_PLURAL = "network-attachment-definitions"
-_KIND = "NetworkAttachmentDefinition"
-_CRD = {
-    "apiVersion": "apiextensions.k8s.io/v1",
-    "kind": "CustomResourceDefinition",
-    "metadata": {"name": f"{_PLURAL}.{_GROUP}"},
-    "spec": {
-        "group": _GROUP,
-        "scope": "Namespaced",
-        "names": {"plural": _PLURAL, "kind": _KIND},
-        "versions": [
-            {
-                "name": "v1",
-                "served": True,
-                "storage": True,
-                "schema": {
-                    "openAPIV3Schema": {
-                        "type": "object",
-                        "x-kubernetes-preserve-unknown-fields": True,
-                    }
-                },
-            }
-        ],
-    },
-}
 _FOLDER = "/run/lab-multus"
 _LAUNCHER = f"""#!/usr/bin/python3 -IS
 import sys
@@ -57,7 +32,7 @@ class Multus:
     def install(self):
         """Verbena's plugins too."""
         vm = self.vm
-        self.kubectl.apply(_CRD)
+        self.kubectl.apply(NETWORK_CRD)
         vm.run("verbena", "install-cni", vm.node.cni_plugins)
         if real := os.environ.get("LAB_MULTUS"):
             self.add_plugin("multus", Path(real).read_bytes())
@@ -75,7 +50,9 @@ class Multus:
         }
         config = {"cniVersion": "1.0.0", "name": "multus", "plugins": [plugin]}
         vm.write(self._config, json.dumps(config))
-        self.kubectl("wait", "--for=condition=Established", f"crd/{_PLURAL}.{_GROUP}")
+        self.kubectl(
+            "wait", "--for=condition=Established", f"crd/{NETWORK_CRD['metadata']['name']}"
+        )
 
     def remove(self):
         """The agent must still run, to release the pods' networks."""
@@ -85,18 +62,14 @@ class Multus:
             self.vm.run("rm", "-rf", self._config, _FOLDER, *self._plugins)
             self.vm.run("find", _LEASES, "-mindepth", "1", *_OWN_LEASES, "-delete", check=False)
             self.vm.run("verbena", "install-cni", "--restore", self.vm.node.cni_plugins)
-            self.kubectl.delete("crd", _CRD["metadata"]["name"])
+            self.kubectl.delete("crd", NETWORK_CRD["metadata"]["name"])
 
     def add_plugin(self, name, program):
         self._plugins.append(path := self.vm.node.cni_plugins / name)
         self.vm.write(path, program, 0o755)
 
     def define(self, name, resource, config):
-        metadata = {"name": name, "annotations": {f"{PREFIX}/resourceName": resource}}
-        spec = {"config": json.dumps(config)}
-        self.kubectl.apply(
-            {"apiVersion": f"{_GROUP}/v1", "kind": _KIND, "metadata": metadata, "spec": spec}
-        )
+        self.kubectl.apply(network(name, config, resource))
 
     def delete_pods(self):
         """Return once every sandbox is torn down, a force-deleted pod's too."""

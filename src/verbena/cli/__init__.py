@@ -7,7 +7,16 @@ import click
 from verbena import __version__
 from verbena.cli.common import run
 
-COMMANDS = ("demo", "devices", "pools", "agent", "install-cni")
+COMMANDS = (
+    "demo",
+    "devices",
+    "pools",
+    "agent",
+    "install-cni",
+    "controller",
+    "opensm-writer",
+    "guids",
+)
 
 
 class _LazyGroup(click.Group):

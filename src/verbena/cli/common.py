@@ -2,7 +2,7 @@
 
 import itertools
 import sys
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import NoReturn
 
 import click
@@ -52,6 +52,14 @@ prefix_option = click.option(
 
 def print_json(document: object) -> None:
     click.echo(msgspec.json.format(msgspec.json.encode(document, order="deterministic")))
+
+
+def print_table(header: Sequence[str], rows: Sequence[Sequence[str | None]]) -> None:
+    """As kubectl does, so that grep and awk work on it. No rows print nothing."""
+    lines = [header, *([cell or "-" for cell in row] for row in rows)] if rows else []
+    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
+    for line in lines:
+        click.echo("  ".join(map(str.ljust, line, widths)).rstrip())
 
 
 def print_findings(findings: Iterable[Finding], *, err: bool = False) -> None:

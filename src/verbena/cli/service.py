@@ -18,21 +18,19 @@ def _log_level(ctx: click.Context, param: click.Parameter, level: str) -> str:
     return level.lower()
 
 
-def _address(
-    ctx: click.Context, param: click.Parameter, address: str | None
-) -> tuple[str, int] | None:
-    if address is None:
+def address(ctx: click.Context, param: click.Parameter, text: str | None) -> tuple[str, int] | None:
+    if text is None:
         return None
-    host, _, port = address.rpartition(":")
+    host, _, port = text.rpartition(":")
     if not port.isdecimal() or int(port) > 65535:
-        raise click.BadParameter(f"write it as HOST:PORT or :PORT, not {address!r}.")
+        raise click.BadParameter(f"write it as HOST:PORT or :PORT, not {text!r}.")
     return host.strip("[]"), int(port)
 
 
 metrics_option = click.option(
     "--metrics-address",
     metavar="[HOST]:PORT",
-    callback=_address,
+    callback=address,
     help="Serve /metrics, /readyz and /healthz here.",
 )
 

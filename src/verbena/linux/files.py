@@ -7,7 +7,14 @@ from pathlib import Path
 _CREATE = os.O_WRONLY | os.O_CREAT | os.O_EXCL
 
 
-def replace(path: Path, content: bytes, *, mode: int = 0o644, durable: bool = False) -> bool:
+def replace(
+    path: Path,
+    content: bytes,
+    *,
+    mode: int = 0o644,
+    owner: tuple[int, int] | None = None,
+    durable: bool = False,
+) -> bool:
     """Make `path` hold `content`, and say whether that changed it.
 
     With `durable`, the new content also survives a power cut.
@@ -26,6 +33,8 @@ def replace(path: Path, content: bytes, *, mode: int = 0o644, durable: bool = Fa
     try:
         with open(descriptor, "wb", buffering=len(content) + 2) as file:
             os.fchmod(file.fileno(), mode)  # Whatever the umask.
+            if owner:
+                os.fchown(file.fileno(), *owner)
             file.write(content)
             if durable:
                 file.flush()

@@ -97,7 +97,7 @@ class Namespace:
                         os.close(file)
 
     def has_link(self, name: str) -> bool:
-        """Netlink would queue behind other links' moves, and an ioctl would try to load a module."""
+        """Netlink would queue behind other links' moves; an ioctl would try to load a module."""
         if name in ("all", "default"):
             return False
         with self._entered():

@@ -1,0 +1,95 @@
+apiVersion: v1
+kind: Service
+metadata: {name: verbena-controller, namespace: verbena}
+spec:
+  selector: {app.kubernetes.io/name: verbena-controller}
+  ports:
+  - {name: webhook, port: 443, targetPort: 9443}
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: MutatingWebhookConfiguration
+metadata:
+  name: verbena
+webhooks:
+- name: guids.verbena.dev
+  admissionReviewVersions: [v1]
+  clientConfig:
+    service: {name: verbena-controller, namespace: verbena, path: /mutate}
+  rules:
+  - {apiGroups: [""], apiVersions: [v1], resources: [pods], operations: [CREATE]}
+  matchConditions:
+  - name: selects-networks
+    expression: >-
+      has(object.metadata.annotations) &&
+      ('k8s.v1.cni.cncf.io/networks' in object.metadata.annotations ||
+       'v1.multus-cni.io/default-network' in object.metadata.annotations)
+  # A pod that got past the webhook could bring any GUID and any marker.
+  failurePolicy: Fail
+  reinvocationPolicy: IfNeeded
+  # When a replica's block of GUIDs runs out, it leases another during the call.
+  sideEffects: NoneOnDryRun
+  timeoutSeconds: 10
+---
+# The API server evaluates this itself, so Multus can write network-status during an outage.
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: verbena-guids
+spec:
+  matchConstraints:
+    resourceRules:
+    - {apiGroups: [""], apiVersions: [v1], resources: [pods, pods/status], operations: [UPDATE]}
+  matchConditions:
+  - name: not-the-controller
+    expression: request.userInfo.username != 'system:serviceaccount:verbena:verbena-controller'
+  variables:
+  - {name: before, expression: "oldObject.metadata.?annotations.orValue({})"}
+  - {name: after, expression: "object.metadata.?annotations.orValue({})"}
+  validations:
+  # CEL cannot parse JSON, so backslashes and non-ASCII letters count as a GUID in disguise.
+  - expression: >-
+      ['k8s.v1.cni.cncf.io/networks', 'v1.multus-cni.io/default-network'].all(key,
+        variables.before[?key].orValue('') == variables.after[?key].orValue('') ||
+        !(variables.before[?key].orValue('') + variables.after[?key].orValue(''))
+          .matches(r'(?i:guid|mellanox\.infiniband)|\\|[^[:ascii:]]'))
+    message: a networks annotation with an InfiniBand GUID or marker cannot be changed; re-create the pod
+    reason: Forbidden
+  - expression: >-
+      variables.before[?'verbena.dev/issued-guids'].orValue('none') ==
+      variables.after[?'verbena.dev/issued-guids'].orValue('none')
+    message: only the controller may change verbena.dev/issued-guids
+    reason: Forbidden
+  - expression: >-
+      !oldObject.spec.?schedulingGates.orValue([]).exists(g, g.name == 'verbena.dev/partition') ||
+      object.spec.?schedulingGates.orValue([]).exists(g, g.name == 'verbena.dev/partition')
+    message: only the controller may lift the gate verbena.dev/partition; the pod's events say why it stands
+    reason: Forbidden
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: verbena-guids
+spec: {policyName: verbena-guids, validationActions: [Deny]}
+---
+# A binding's annotations are copied to its pod.
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: verbena-bindings
+spec:
+  matchConstraints:
+    resourceRules:
+    - {apiGroups: [""], apiVersions: [v1], resources: [bindings, pods/binding], operations: [CREATE]}
+  validations:
+  - expression: >-
+      !object.metadata.?annotations.orValue({}).exists(key, key == 'verbena.dev/issued-guids') &&
+      !['k8s.v1.cni.cncf.io/networks', 'v1.multus-cni.io/default-network'].exists(key,
+        key in object.metadata.?annotations.orValue({}))
+    message: a binding cannot change a pod's networks
+    reason: Forbidden
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: verbena-bindings
+spec: {policyName: verbena-bindings, validationActions: [Deny]}

@@ -1,0 +1,33 @@
+# Tenants kept apart: the controller gives a GUID, and has the subnet manager put it in 0x0021.
+apiVersion: k8s.cni.cncf.io/v1
+kind: NetworkAttachmentDefinition
+metadata:
+  name: ib-partition
+  annotations:
+    k8s.v1.cni.cncf.io/resourceName: example.com/ib
+spec:
+  config: |
+    {
+      "cniVersion": "1.0.0",
+      "name": "ib-partition",
+      "type": "ib-sriov",
+      "pkey": "0x0021",
+      "ibKubernetesEnabled": true,
+      "link_state": "enable",
+      "ipam": {"type": "whereabouts", "range": "192.0.2.0/24"}
+    }
+---
+apiVersion: v1
+kind: Pod
+metadata:
+  name: ib-partition
+  annotations:
+    k8s.v1.cni.cncf.io/networks: ib-partition
+spec:
+  containers:
+  - name: main
+    image: debian:stable-slim
+    command: [sleep, infinity]
+    resources:
+      limits:
+        example.com/ib: 1

@@ -1,0 +1,1 @@
+"""The InfiniBand controller, and the writer that runs beside each opensm."""

@@ -1,0 +1,103 @@
+"""Runs beside one opensm: writes the partitions' records into its file, and reports that."""
+
+import asyncio
+import contextlib
+import time
+from pathlib import Path
+
+import msgspec
+from prometheus_client import CollectorRegistry, Counter, ProcessCollector
+
+from verbena import __version__, endpoints
+from verbena.controller.backends import HEARTBEAT_SECONDS, REPORT, WRITER_ROLE, Report
+from verbena.controller.lifecycle import cluster_identity
+from verbena.controller.store import ROLE, Store
+from verbena.kube.api import Api, ApiError
+from verbena.kube.leadership import micro_time
+from verbena.kube.objects import LEASE
+from verbena.linux import files
+from verbena.logs import log
+from verbena.subnet import SubnetError
+from verbena.subnet.opensm import OpenSm
+
+_POLL_SECONDS = 1.0
+
+
+class Writer:
+    def __init__(
+        self, api: Api, namespace: str, name: str, file: Path, pid_file: Path | None
+    ) -> None:
+        self._api = api
+        self._namespace = namespace
+        self._name = name
+        self._file = file
+        self._pid_file = pid_file
+        self._store = Store(api, namespace, "partition")
+        self._report = Report(1, problem="it is starting")
+        self._reported: tuple[Report | None, float] = None, 0.0
+        self._done: object = None  # The revisions and the file, as opensm was last told of them
+        self._unread = True  # An earlier writer may have died between its write and its signal.
+        self._registry = CollectorRegistry()
+        self._reloads = Counter("verbena_opensm_reloads", "Signals sent.", registry=self._registry)
+        ProcessCollector(registry=self._registry)
+
+    async def serve(self, metrics_address: tuple[str, int] | None) -> None:
+        changed = asyncio.Event()
+        self._store.mirror.listeners.append(lambda _: changed.set())
+        with endpoints.serving(metrics_address, self._registry, self._obstacles):
+            async with self._api, asyncio.TaskGroup() as tasks:
+                opensm = OpenSm(self._file, self._pid_file, await cluster_identity(self._api))
+                log.info("started", version=__version__, file=str(self._file))
+                tasks.create_task(self._store.mirror.run())
+                await self._store.mirror.loaded.wait()
+                while True:
+                    changed.clear()
+                    await self._write(opensm)
+                    await self._tell()
+                    with contextlib.suppress(TimeoutError):
+                        async with asyncio.timeout(_POLL_SECONDS):
+                            await changed.wait()
+
+    def _obstacles(self) -> list[str]:
+        return [*filter(None, (self._store.mirror.problem, self._report.problem))]
+
+    async def _write(self, opensm: OpenSm) -> None:
+        records = list(self._store.partitions.values())
+        revisions = {record.pkey: record.revision for record in records}
+        try:
+            for problem in self._store.unreadable.values():  # Its members must not be dropped.
+                raise SubnetError(problem)
+            if self._done == (state := (revisions, files.identity(self._file))):
+                return
+            self._done = None
+            members = {record.pkey: record.members for record in records}
+            self._unread |= await asyncio.to_thread(opensm.write, members)
+            if self._unread:
+                await asyncio.to_thread(opensm.reload)
+                self._unread = False
+                self._reloads.inc()
+                log.info("opensm was told of a change", partitions=len(records))
+            self._done, self._report = state, Report(1, revisions)
+        except SubnetError as error:
+            if str(error) != self._report.problem:
+                log.error("opensm is not up to date", error=error)
+            self._report = Report(1, problem=str(error))
+
+    async def _tell(self) -> None:
+        report, when = self._reported
+        if report == self._report and time.monotonic() - when < HEARTBEAT_SECONDS:
+            return
+        name = f"verbena-opensm-{self._name}"
+        annotations = {REPORT: msgspec.json.encode(self._report).decode()}
+        lease = LEASE.new(name, labels={ROLE: WRITER_ROLE}, annotations=annotations)
+        lease["spec"] = {"holderIdentity": self._name, "renewTime": micro_time()}
+        try:
+            try:
+                await self._api.patch(LEASE.path(self._namespace, name), lease)
+            except ApiError as error:
+                if error.status != 404:
+                    raise
+                await self._api.create(LEASE, self._namespace, lease)
+            self._reported = self._report, time.monotonic()
+        except ApiError as error:
+            log.warning("cannot report", error=error)

@@ -1,0 +1,31 @@
+"""Events, which `kubectl describe` shows."""
+
+import time
+from datetime import UTC, datetime
+
+from verbena.kube.api import Api
+from verbena.kube.objects import EVENT, Kind, Object
+
+
+async def record(
+    api: Api, kind: Kind, about: Object, reason: str, message: str, *, warning: bool
+) -> None:
+    metadata = about.metadata
+    now = datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
+    event = EVENT.new(f"{metadata.name[:200].rstrip('.-')}.{time.time_ns():x}") | {
+        "involvedObject": {
+            "apiVersion": kind.api_version,
+            "kind": kind.kind,
+            "namespace": metadata.namespace,
+            "name": metadata.name,
+            "uid": metadata.uid,
+        },
+        "type": "Warning" if warning else "Normal",
+        "reason": reason,
+        "message": message[:1000],
+        "source": {"component": "verbena"},
+        "firstTimestamp": now,
+        "lastTimestamp": now,
+        "count": 1,
+    }
+    await api.create(EVENT, metadata.namespace, event)

@@ -1,0 +1,1 @@
+"""The API server's admission protocol, and the TLS that it demands."""

@@ -1,0 +1,69 @@
+import os
+import shutil
+import signal
+import subprocess
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from tests.subnet.samples import REFUSED, TAKEN
+from verbena.subnet import SubnetError
+from verbena.subnet.opensm import OpenSm
+from verbena.subnet.partitions_conf import pkeys, rewritten
+
+texts = st.lists(st.sampled_from(TAKEN)).map("\n".join)
+partitions = st.dictionaries(st.integers(1, 0x7FFF), st.sets(st.integers(1, 2**64 - 2), min_size=1))
+
+
+@given(texts, texts, partitions, partitions)
+def test_only_the_block_changes(before, after, first, second):
+    written = rewritten(before, "x", first)
+    assert written.startswith(before) and set(first) <= set(pkeys(written))
+    assert rewritten(written, "x", {}) == before
+    if first:
+        again = rewritten(written + after, "x", second)
+        assert again.startswith(before) and again.endswith(after)
+        assert all(f"0x{guid:016x}" in again for guids in second.values() for guid in guids)
+        assert rewritten(again, "x", second) == again
+
+
+@pytest.mark.parametrize(("text", "cause"), REFUSED.items(), ids=lambda value: value[:20])
+def test_a_file_that_opensm_would_refuse_is_not_touched(tmp_path, text, cause):
+    (file := tmp_path / "p.conf").write_text(text, newline="")
+    with pytest.raises(SubnetError, match=f"p.conf is left as it is, because of line .*{cause}"):
+        OpenSm(file, None, "x").write({1: [5]})
+    assert file.read_bytes() == text.encode()
+
+
+@pytest.mark.parametrize("lost", ["# BEGIN", "# END"])
+def test_half_a_block_is_not_guessed_at(lost):
+    with pytest.raises(SubnetError, match="there must be one"):
+        rewritten(rewritten("a=1 : ALL;\n", "x", {2: [5]}).replace(lost, "#"), "x", {})
+
+
+def test_two_clusters_share_a_file_and_the_default_partition_stays_open():
+    both = rewritten(rewritten("", "x", {1: [5]}), "y", {2: [6]})
+    assert pkeys(rewritten(both, "x", {})) == [0x7FFF, 2]
+
+
+def test_a_linked_file_keeps_its_link_mode_and_bytes(tmp_path):
+    real, link = tmp_path / "real", tmp_path / "link"
+    real.write_bytes(original := b"# caf\xe9\na=0x21, ipoib, mtu=5 : SELF ;")
+    real.chmod(0o640)
+    link.symlink_to(real)
+    assert OpenSm(link, None, "x").write({0x21: [5]})
+    assert link.is_symlink() and real.stat().st_mode & 0o777 == 0o640
+    assert real.read_bytes().startswith(original) and real.read_bytes().count(b"ipoib") == 1
+
+
+def test_only_opensm_is_signalled(tmp_path):
+    pid_file = tmp_path / "pid"
+    opensm = OpenSm(tmp_path / "p.conf", pid_file, "x")
+    pid_file.write_text(f"{os.getpid()}\n")
+    with pytest.raises(SubnetError, match="no opensm runs"):
+        opensm.reload()
+    with subprocess.Popen([shutil.copy("/bin/sleep", tmp_path / "opensm"), "10"]) as process:
+        pid_file.write_text(f"{process.pid}\n")
+        opensm.reload()
+    assert process.returncode == -signal.SIGHUP
