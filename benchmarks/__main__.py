@@ -3,7 +3,7 @@
 import importlib
 import sys
 
-AREAS = ("agent", "events", "cni", "controller")
+AREAS = ("agent", "events", "cni", "controller", "allocator")
 
 
 def main() -> int:

@@ -26,5 +26,7 @@ REFUSED = {
     "a=0x1 : all ;\n": "is not a port GUID",
     "a=0x1g : ALL ;\n": "is not a PKey",
     "a=0x1 : ALL\nb=0x2 : ALL ;\n": "is not a port GUID",
-    "a=0x1 : " + "0x0200000000000001, " * 300 + "ALL ;\n": "over 4093 bytes",
 }
+
+# opensm may take it, with a GUID cut in two.
+MISREAD = {"a=0x1 : " + "0x0200000000000001, " * 300 + "ALL ;\n": "over 4093 bytes"}

@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tests.subnet.samples import REFUSED, TAKEN
+from tests.subnet.samples import MISREAD, REFUSED, TAKEN
 from verbena.subnet import SubnetError
 from verbena.subnet.opensm import OpenSm
 from verbena.subnet.partitions_conf import pkeys, rewritten
@@ -28,7 +28,9 @@ def test_only_the_block_changes(before, after, first, second):
         assert rewritten(again, "x", second) == again
 
 
-@pytest.mark.parametrize(("text", "cause"), REFUSED.items(), ids=lambda value: value[:20])
+@pytest.mark.parametrize(
+    ("text", "cause"), (REFUSED | MISREAD).items(), ids=lambda value: value[:20]
+)
 def test_a_file_that_opensm_would_refuse_is_not_touched(tmp_path, text, cause):
     (file := tmp_path / "p.conf").write_text(text, newline="")
     with pytest.raises(SubnetError, match=f"p.conf is left as it is, because of line .*{cause}"):

@@ -16,6 +16,7 @@ COMMANDS = (
     "controller",
     "opensm-writer",
     "guids",
+    "fit",
 )
 
 

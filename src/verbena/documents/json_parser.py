@@ -6,7 +6,7 @@ JSON libraries give no line numbers, and a YAML parser takes some broken JSON fo
 import json
 import re
 
-from verbena.documents.nodes import Mapping, Node, Scalar, Sequence
+from verbena.documents.nodes import Mapping, Node, Scalar, Sequence, Sink
 from verbena.documents.origin import (
     SMART_QUOTES,
     Origin,
@@ -35,9 +35,11 @@ def is_json(text: str) -> bool:
     return bool(_START.match(text)) and not _SEPARATOR.search(text)
 
 
-def parse_json(text: str, origin: Origin, depth: int, warnings: list[Finding]) -> list[Node]:
+def parse_json(
+    text: str, origin: Origin, depth: int, warnings: list[Finding], sink: Sink | None = None
+) -> list[Node]:
     """Every value in `text`; `jq` and `cat` write several in a row."""
-    parser = _Parser(text, origin, depth)
+    parser = _Parser(text, origin, depth, sink)
     try:
         documents = parser.documents()
     except InputError as error:
@@ -52,7 +54,9 @@ def parse_json(text: str, origin: Origin, depth: int, warnings: list[Finding]) -
 
 
 class _Parser:
-    def __init__(self, text: str, origin: Origin, depth: int) -> None:
+    def __init__(self, text: str, origin: Origin, depth: int, sink: Sink | None) -> None:
+        self.sink = sink
+        self.in_items = False
         self.text = text
         self.origin = origin
         self.file = origin.file
@@ -67,7 +71,9 @@ class _Parser:
             if token not in ("{", "["):
                 message = f"{excerpt(token)} follows the end of the JSON."
                 raise self.error(message, "Remove it, or a closing bracket too many above it.")
-            found.append(self.value(token, 1))
+            self.in_items = False
+            node = self.value(token, 1)
+            found += [] if self.sink and self.sink(node, False) else [node]
         return found
 
     def next(self, pattern: re.Pattern[str]) -> str:
@@ -98,6 +104,8 @@ class _Parser:
             key, line = self.string(token, "a key"), self.line
             if (token := self.next(_KEY)) != ":":
                 raise self.unexpected(token, f"':' after {excerpt(key)}")
+            if depth == 1:
+                self.in_items = key == "items"
             put(node, key, line, self.value(self.next(_VALUE), depth + 1))
             token = self.after_item(node, "}", _KEY)
         return node
@@ -106,7 +114,9 @@ class _Parser:
         node = Sequence(self.file, self.line, [])
         token = self.next(_VALUE)
         while token != "]":
-            node.items.append(self.value(token, depth + 1))
+            item = self.value(token, depth + 1)
+            if not (depth == 2 and self.in_items and self.sink and self.sink(item, True)):
+                node.items.append(item)
             token = self.after_item(node, "]", _VALUE)
         return node
 

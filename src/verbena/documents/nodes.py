@@ -5,6 +5,7 @@ collector skip them.
 """
 
 import re
+from collections.abc import Callable
 from typing import Literal
 
 import msgspec
@@ -68,3 +69,7 @@ class Mapping(msgspec.Struct, gc=False):
 
 
 Node = Scalar | Sequence | Mapping
+
+# Is offered each document, and each of its `items` (then with true), as soon as that is read.
+# What it takes, by returning true, is not kept.
+Sink = Callable[[Node, bool], bool]

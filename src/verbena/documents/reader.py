@@ -2,11 +2,11 @@
 
 import contextlib
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 
 from verbena.documents.json_parser import is_json, parse_json
 from verbena.documents.limits import Limits
-from verbena.documents.nodes import Mapping, Node, Scalar, Sequence
+from verbena.documents.nodes import Mapping, Node, Scalar, Sequence, Sink
 from verbena.documents.origin import Origin, refusal
 from verbena.documents.text import decode, read_bytes, tidy
 from verbena.findings import Finding, InputError
@@ -27,15 +27,31 @@ class Reader:
 
         The path `-` is standard input.
         """
-        path = os.fspath(path)
-        # A name that is not UTF-8 could not be printed in a finding.
-        file = "<stdin>" if path == "-" else os.fsencode(path).decode(errors="replace")
-        text = decode(read_bytes(path, file, self._limits.size), file, self.warnings)
+        file, text = self._read(path)
         documents = list(_objects(self._parse(text, Origin(file))))
         if not documents:
             fix = "Check that it is the right file, and that whatever wrote it succeeded."
             raise refusal("empty", file, None, "The file is empty, or lists nothing.", fix)
         return documents
+
+    def each(self, paths: Iterable[str], visit: Callable[[Node], None]) -> None:
+        """As `file`, for files and folders, keeping only one object in memory at a time."""
+
+        def sink(node: Node, is_item: bool) -> bool:
+            if is_item and not (isinstance(node, Mapping) and "kind" in node.entries):
+                return False  # It takes its kind from the list, which is not read yet.
+            for found in _objects([node]):
+                if not (isinstance(found, Scalar) and found.is_null):
+                    visit(found)
+            return True
+
+        for path in paths:
+            for name in _manifests_in(path) if os.path.isdir(path) else [path]:
+                file, text = self._read(name)
+                if name == path and not text.strip():
+                    fix = "Check that it is the right file, and that whatever wrote it succeeded."
+                    raise refusal("empty", file, None, "The file is empty.", fix)
+                self._parse(text, Origin(file), sink)
 
     def embedded(self, string: Scalar) -> list[Node]:
         """The documents inside a string, such as a ConfigMap's value, on the outer file's lines."""
@@ -49,18 +65,38 @@ class Reader:
             origin = Origin(string.file, string.line, step=0)
         return self._parse(tidy(string.text), origin)
 
-    def _parse(self, text: str, origin: Origin) -> list[Node]:
+    def _read(self, path: str | os.PathLike[str]) -> tuple[str, str]:
+        path = os.fspath(path)
+        # A name that is not UTF-8 could not be printed in a finding.
+        file = "<stdin>" if path == "-" else os.fsencode(path).decode(errors="replace")
+        return file, decode(read_bytes(path, file, self._limits.size), file, self.warnings)
+
+    def _parse(self, text: str, origin: Origin, sink: Sink | None = None) -> list[Node]:
         if is_json(text):
-            return parse_json(text, origin, self._limits.depth, self.warnings)
+            return parse_json(text, origin, self._limits.depth, self.warnings, sink)
         # Importing PyYAML takes longer than reading a config, and JSON does not need it.
         from verbena.documents.yaml_parser import YamlParser
 
-        parser = YamlParser(text, origin, self._limits, self._aliased)
+        parser = YamlParser(text, origin, self._limits, self._aliased, sink)
         try:
             documents = parser.documents()
         finally:
             self._aliased = parser.aliased
         return [node for node in documents if not (isinstance(node, Scalar) and node.is_null)]
+
+
+def _manifests_in(folder: str) -> list[str]:
+    found = []
+    for parent, folders, names in os.walk(folder):
+        folders[:] = [name for name in folders if not name.startswith(".")]
+        wanted = (
+            n for n in names if n[0] != "." and n.lower().endswith((".yaml", ".yml", ".json"))
+        )
+        found += [os.path.join(parent, name) for name in wanted]
+    if not found:
+        fix = "Name the folder that holds the manifests, or the files themselves."
+        raise refusal("empty", folder, None, "The folder has no .yaml, .yml or .json file.", fix)
+    return sorted(found)
 
 
 def _objects(documents: Iterable[Node]) -> Iterator[Node]:

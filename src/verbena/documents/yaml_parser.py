@@ -10,7 +10,7 @@ from typing import Any
 import yaml
 
 from verbena.documents.limits import Limits
-from verbena.documents.nodes import Mapping, Node, Scalar, Sequence
+from verbena.documents.nodes import Mapping, Node, Scalar, Sequence, Sink
 from verbena.documents.origin import (
     SMART_QUOTES,
     Origin,
@@ -30,13 +30,17 @@ _CHARACTERS_PER_VALUE = 64
 
 
 class YamlParser:
-    def __init__(self, text: str, origin: Origin, limits: Limits, aliased: int) -> None:
+    def __init__(
+        self, text: str, origin: Origin, limits: Limits, aliased: int, sink: Sink | None = None
+    ) -> None:
         self.aliased = aliased  # Carried from text to text, so that many small ones add up
         self._text = text
         self._origin = origin
         self._file = origin.file
         self._limits = limits
         self._anchors: dict[str, Node | None] = {}  # None until its value is complete
+        self._sink = sink
+        self._in_items = False
         self._next: Callable[[], Any]
 
     def documents(self) -> list[Node]:
@@ -46,7 +50,9 @@ class YamlParser:
             while (event := self._next()) is not None:
                 if type(event) is yaml.DocumentStartEvent:
                     self._anchors.clear()
-                    found.append(self._node(self._next(), 1, in_flow=False))
+                    self._in_items = False
+                    node = self._node(self._next(), 1, in_flow=False)
+                    found += [] if self._sink and self._sink(node, False) else [node]
         except yaml.YAMLError as error:
             raise explain(error, self._text, self._origin, self._limits.depth) from error
         return found
@@ -99,7 +105,9 @@ class YamlParser:
     def _sequence(self, line: int, depth: int, flow: bool) -> Sequence:
         items = []
         while type(event := self._next()) is not yaml.SequenceEndEvent:
-            items.append(self._node(event, depth, flow))
+            item = self._node(event, depth, flow)
+            if not (depth == 3 and self._in_items and self._sink and self._sink(item, True)):
+                items.append(item)
         return Sequence(self._file, line, items)
 
     def _mapping(self, line: int, depth: int, flow: bool) -> Mapping:
@@ -111,6 +119,8 @@ class YamlParser:
                 message = "A list or mapping stands where a key should be."
                 fix = "Remove a doubled bracket. If this is a template, render it first."
                 raise self._error(key.line, message, fix)
+            if depth == 2:
+                self._in_items = key.text == "items"
             value = self._node(self._next(), depth, flow)
             if key.text == "<<" and key.style == "plain":
                 merged += value.items if isinstance(value, Sequence) else [value]

@@ -1,0 +1,1 @@
+"""Device selectors, on cel-expr-python."""

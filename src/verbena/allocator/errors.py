@@ -1,0 +1,13 @@
+"""The ways in which an allocation ends other than with devices or a plain no."""
+
+
+class AllocationError(Exception):
+    """The scheduler would abort the pod's whole attempt. The message names the cause and a fix."""
+
+
+class OutOfTimeError(Exception):
+    """The search ran past its budget, so the claims may fit or not."""
+
+
+class MissingError(Exception):
+    """The claim refers to an object that does not exist, so its pod waits."""

@@ -1,0 +1,258 @@
+"""Why claims do not fit on a node, in the user's terms."""
+
+import contextlib
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+
+from msgspec.structs import replace
+
+from verbena.allocator import traits
+from verbena.allocator.demand import Demand
+from verbena.allocator.errors import OutOfTimeError
+from verbena.allocator.objects import ClaimSpec
+from verbena.allocator.pools import Shelf, bits
+from verbena.allocator.quantity import format_quantity
+from verbena.allocator.search.problem import Option, Problem, union
+from verbena.allocator.search.solver import is_solvable
+
+_MOST_LISTED = 4
+_MOST_RELEASES_TRIED = 8
+
+_Part = tuple[int, bool, int]  # A claim, whether this is a constraint or a request, and its index
+
+
+def conflict(problem: Problem, deadline: float) -> Problem:
+    """Requests and constraints that cannot be met together, though they can without any one."""
+    requests = [(c, False, n) for c, s in enumerate(problem.specs) for n in range(len(s.requests))]
+    constraints = [
+        (c, True, n) for c, s in enumerate(problem.specs) for n in range(len(s.constraints))
+    ]
+    kept = requests + constraints
+
+    def fails(parts: list[_Part]) -> bool:
+        return not is_solvable(_only(problem, parts), deadline)
+
+    with contextlib.suppress(OutOfTimeError):  # Then it is just larger than it need be.
+        for index, request in enumerate(requests):
+            if all(
+                _free(problem, option).bit_count() < option.count
+                for option in problem.requests[index]
+            ):
+                return _only(problem, [request])
+        kept = requests if constraints and fails(requests) else kept
+        for part in sorted(kept, key=lambda part: (not part[1], part), reverse=True):
+            if fails(rest := [each for each in kept if each != part]):
+                kept = rest
+    return _only(problem, kept)
+
+
+def describe(core: Problem, names: Sequence[str], whole: Problem) -> str:
+    """`names` are those of the claims."""
+    claims = listing(f"`{names[c]}`" for c, spec in enumerate(core.specs) if spec.requests)
+    options = [option for request in core.requests for option in request]
+    groups: defaultdict[object, list[Option]] = defaultdict(list)
+    for option in options:
+        groups[option.matched, option.mask, option.count, option.alternative.capacity].append(
+            option
+        )
+    several = sum(bool(spec.requests) for spec in core.specs) > 1
+    labels = {
+        o: f"`{names[o.claim]}:{o.alternative.name}`" if several else f"`{o.alternative.name}`"
+        for o in options
+    }
+    tallies = [_tally(core, group, listing(labels[o] for o in group)) for group in groups.values()]
+    if core.constraints:
+        return _constrained(core, claims, list(groups.values()), labels)
+    if len(core.requests) == 1:
+        others = _rivals(whole, options[0]) if len(options) == 1 else ""
+        return (
+            f"{claims} cannot be allocated: {'; '.join(tallies)}{others}{_metering(core, options)}."
+        )
+    needed = sum(min(option.count for option in request) for request in core.requests)
+    free = union([_free(core, option) for option in options]).bit_count()
+    together = f"Together they need {needed}, from {_count(free, 'free device')}"
+    return (
+        f"{claims} cannot be allocated: {'; '.join(tallies)}. {together}{_metering(core, options)}."
+    )
+
+
+def holders(demand: Demand, core: Problem, deadline: float) -> str | None:
+    """Who has what the conflict lacks, and whether one of them alone is in the way."""
+    shelf, node = core.shelf, core.shelf.node.name
+    matched = union([option.matched for request in core.requests for option in request])
+    sets = {r for bit in bits(matched & shelf.counting) for r, _ in core.usage.counters[bit]}
+    matched |= union([bit for bit, cost in core.usage.counters.items() if sets & dict(cost).keys()])
+    held = {key: mask & matched for key, mask in core.usage.holders.items() if mask & matched}
+    own = {claim.namespace for claim in demand.claims}
+
+    def label(key: str) -> str:
+        namespace, _, name = key.partition("/")
+        return f"`{name if namespace in own else key}` (holds {_devices(shelf, held[key])})"
+
+    enough = []
+    with contextlib.suppress(OutOfTimeError):
+        for key in list(held)[:_MOST_RELEASES_TRIED]:
+            if is_solvable(Problem(demand.specs, shelf, demand.cluster.usage(node, key)), deadline):
+                enough.append(key)
+    if enough:
+        either = "either " if len(enough) > 1 else ""
+        return f"On {node}, releasing {either}{listing(map(label, enough), 'or')} makes it fit."
+    return f"On {node}, the missing devices are with {listing(map(label, held))}." if held else None
+
+
+def listing(items: Iterable[str], word: str = "and") -> str:
+    listed = list(items)
+    if len(listed) > _MOST_LISTED:
+        listed[_MOST_LISTED - 1 :] = [f"{len(listed) - _MOST_LISTED + 1} more"]
+    return f" {word} ".join(filter(None, (", ".join(listed[:-1]), *listed[-1:])))
+
+
+def _only(problem: Problem, parts: list[_Part]) -> Problem:
+    kept = set(parts)
+
+    def reduced(claim: int, spec: ClaimSpec) -> ClaimSpec:
+        requests = tuple(r for n, r in enumerate(spec.requests) if (claim, False, n) in kept)
+        constraints = tuple(c for n, c in enumerate(spec.constraints) if (claim, True, n) in kept)
+        return replace(spec, requests=requests, constraints=constraints)
+
+    return Problem(
+        [reduced(*each) for each in enumerate(problem.specs)], problem.shelf, problem.usage
+    )
+
+
+def _free(problem: Problem, option: Option) -> int:
+    """Constraints aside."""
+    return problem.available(problem.start, replace(option, constraints=()), option.mask)
+
+
+def _count(number: int, noun: str) -> str:
+    return f"{number} {noun}{'' if number == 1 else 's'}"
+
+
+def _devices(shelf: Shelf, mask: int) -> str:
+    return listing(f"`{shelf.device(bit).name}`" for bit in bits(mask))
+
+
+def _tally(problem: Problem, group: list[Option], label: str) -> str:
+    option, shelf = group[0], problem.shelf
+    amount = str(option.count) if option.alternative.count else "all that match"
+    sizes = listing(f"{format_quantity(n)} of {name}" for name, n in option.alternative.capacity)
+    text = f"{label} {'needs' if len(group) == 1 else 'each need'} {amount}"
+    text += f" with {sizes}" if sizes else ""
+    text += f", {option.matched.bit_count()} of {len(shelf.devices)} match"
+    rest = option.matched & ~_free(problem, option)
+    taints = {str(taint) for bit in bits(option.tainted) for taint in shelf.taints[bit]}
+    for mask, state in (
+        (0 if option.alternative.admin else problem.usage.taken, "held"),
+        (option.tainted, f"tainted ({listing(sorted(taints))})"),
+        (option.unsized, "without that much capacity"),
+        (rest, "out of shared counters"),
+    ):
+        if count := (rest & mask).bit_count():
+            text, rest = f"{text}, {count} of them {state}", rest & ~mask
+    selectors = option.alternative.selectors
+    if not option.matched and shelf.devices and selectors:
+        culprit = next(
+            (
+                s
+                for n, s in enumerate(selectors, 1)
+                if not shelf.select(selectors[:n], shelf.everything)[0]
+            ),
+            None,
+        )
+        text += f" (none is left after `{' '.join(culprit.expression.split())}`)" if culprit else ""
+    return text
+
+
+def _rivals(whole: Problem, option: Option) -> str:
+    """Lest the pod's other requests be suspected."""
+    others = [
+        f"`{request[0].alternative.name.partition('/')[0]}`"
+        for request in whole.requests
+        if request[0].alternative != option.alternative
+        and any(each.mask & option.mask for each in request)
+    ]
+    return (
+        f", {listing(others)} {'holds' if len(others) == 1 else 'hold'} none of them"
+        if others
+        else ""
+    )
+
+
+def _metering(problem: Problem, options: list[Option]) -> str:
+    left: defaultdict[str, dict[object, int]] = defaultdict(dict)
+    for option in options:
+        for bit in bits(option.mask & problem.metered):
+            for resource, _ in problem.cost(problem.start, option, bit):
+                left[resource[0]][resource] = problem.start.left[resource]
+    parts = []
+    for name, amounts in left.items():
+        sizes = sorted(amounts.values(), reverse=True)
+        shown = [format_quantity(size) for size in sizes]
+        same = len(sizes) > 1 and sizes[0] == sizes[-1]
+        parts.append(
+            f"{len(sizes)} times {shown[0]} of {name}" if same else f"{listing(shown)} of {name}"
+        )
+    return f"; what is left to share is {listing(parts)}" if parts else ""
+
+
+def _constrained(
+    core: Problem, claims: str, groups: list[list[Option]], labels: dict[Option, str]
+) -> str:
+    kinds = {(each.attribute, each.distinct): None for each in core.constraints}
+    what = listing(
+        f"{'distinct ' * distinct}`{name.partition('/')[2]}`" for name, distinct in kinds
+    )
+    noun = "constraint" if len(core.constraints) == 1 else "constraints"
+    offers = [
+        f"for {listing(labels[each] for each in group)} "
+        f"({'needs' if len(group) == 1 else 'each needs'} "
+        f"{group[0].count}), {_spread(core, _free(core, group[0]), attribute)}"
+        for attribute in dict.fromkeys(name for name, _ in kinds)
+        for group in groups
+    ]
+    text = f"{claims} cannot be allocated because of its {what} {noun}. Free {'; '.join(offers)}."
+    if len(core.requests) > 1:
+        text += " Each request fits alone."
+    return text + "".join(_numa(core, groups))
+
+
+def _spread(problem: Problem, free: int, attribute: str) -> str:
+    shelf = problem.shelf
+    values = {
+        value[1:]: mask & free for value, mask in shelf.values(attribute).items() if mask & free
+    }
+    by_count: defaultdict[int, list[str]] = defaultdict(list)
+    for value, mask in values.items():
+        by_count[mask.bit_count()].append(f"`{value}`")
+    if free.bit_count() <= _MOST_LISTED:
+        parts = [f"{_devices(shelf, mask)} under `{value}`" for value, mask in values.items()]
+    else:
+        parts = [
+            f"{count} under {names[0]}"
+            if len(names) == 1
+            else f"{count} under each of {len(names)} values ({listing(names)})"
+            for count, names in by_count.items()
+        ]
+    if lacking := free & ~union(list(values.values())):
+        parts.append(f"{_devices(shelf, lacking)} without {attribute}")
+    return ", ".join(parts)
+
+
+def _numa(problem: Problem, groups: list[list[Option]]) -> Iterator[str]:
+    """A NUMA node is what people most often take for the same locality."""
+    if len(groups) < 2 or any(
+        each.distinct or "numa" in each.attribute.lower() for each in problem.constraints
+    ):
+        return
+    nodes = [
+        {
+            trait[1:]
+            for bit in bits(_free(problem, group[0]))
+            for name, trait in problem.shelf.device(bit).traits.items()
+            if name.rpartition("/")[2].lower() in ("numa", "numanode") and trait[0] == traits.INT
+        }
+        for group in groups
+    ]
+    if common := set.intersection(*nodes):
+        yield f" Sharing NUMA node {listing(sorted(common), 'or')} is not enough."

@@ -1,0 +1,212 @@
+"""Placing pods one after another, as the scheduler would."""
+
+import itertools
+import time
+from collections import Counter, defaultdict
+from collections.abc import Hashable, Iterator
+from typing import Literal
+
+import msgspec
+from msgspec.structs import replace
+
+from verbena.allocator.cluster import Cluster
+from verbena.allocator.demand import BUDGET_SECONDS, Demand
+from verbena.allocator.errors import AllocationError, MissingError
+from verbena.allocator.explain import listing
+from verbena.allocator.nodes import NodeSelector
+from verbena.allocator.objects import Claim, Json
+from verbena.allocator.pods import Neighbours, Placing, Pod
+from verbena.allocator.survey import Survey
+from verbena.findings import Finding
+
+LEFT_OUT = (
+    "CPU, memory and other resources, pods per node, ports, volumes, topology spread, "
+    "preferences and preemption"
+)
+
+_MOST_SURVEYS = 256
+
+
+class Outcome(msgspec.Struct, kw_only=True):
+    name: str
+    namespace: str
+    verdict: Literal["fits", "no-fit", "error", "unknown"] = "no-fit"
+    node: str | None = None
+    allocations: dict[str, Json] = {}
+    reasons: list[str] = []
+    seconds: float = 0.0
+
+
+class Placer:
+    """Each pod that fits keeps its devices, as allocations that the cluster assumes."""
+
+    def __init__(
+        self, cluster: Cluster, budget: float = BUDGET_SECONDS, node: str | None = None
+    ) -> None:
+        """`budget` is the time for one pod. With `node`, no other is tried."""
+        self._only = node
+        self.warnings: list[Finding] = []
+        self._cluster = cluster
+        self._budget = budget
+        self._neighbours = Neighbours(cluster.namespaces)
+        self._consumers: Counter[str] = Counter()
+        self._layout = cluster.layout
+        self._surveys: dict[Hashable, Survey] = {}
+        self._erring: dict[Hashable, set[str]] = {}
+        self._admitting: dict[Placing, list[str]] = {}
+
+    def note(self, pod: Pod) -> None:
+        """Count a pod that is on its node already, for others' affinity."""
+        if node := self._cluster.nodes.get(pod.placing.node or ""):
+            self._neighbours.add(pod, node)
+
+    def instances(self, pod: Pod) -> Iterator[Pod]:
+        """The pod itself, or a DaemonSet's for each node."""
+        if not pod.on_every_node:
+            yield pod
+            return
+        for node in self._admitted(pod.placing):
+            yield replace(pod, name=f"{pod.name}-{node}", placing=replace(pod.placing, node=node))
+
+    def place(self, pod: Pod, *, explain: bool = True) -> Outcome:
+        started, outcome = time.perf_counter(), Outcome(name=pod.name, namespace=pod.namespace)
+        try:
+            self._place(pod, outcome, explain)
+        except MissingError as error:
+            outcome.reasons = [str(error)]
+        except AllocationError as error:
+            outcome.verdict, outcome.reasons = "error", [str(error)]
+        outcome.seconds = round(time.perf_counter() - started, 6)
+        return outcome
+
+    def fill(self, pod: Pod, most: int) -> tuple[Counter[str], Outcome | None]:
+        """Place copies, each with its own claims: how many each node took, and what ended it."""
+        nodes: Counter[str] = Counter()
+        uses = tuple(
+            replace(use, claim=None, template=use.template or f"/{use.claim}") for use in pod.claims
+        )
+        for number in itertools.islice(itertools.count(1), most):
+            outcome = self.place(replace(pod, name=f"{pod.name}+{number}", claims=uses))
+            if outcome.node is None:
+                return nodes, outcome
+            nodes[outcome.node] += 1
+        return nodes, None
+
+    def _place(self, pod: Pod, outcome: Outcome, explain: bool) -> None:
+        cluster, claims = self._cluster, self._claims(pod)
+        admitted = self._admitted(pod.placing)
+        pending = {
+            name: claim for name, claim in claims.items() if not cluster.allocation(claim.key)
+        }
+        demand = Demand(cluster, list(pending.values()))
+        objections = self._objections(pod, admitted, claims, demand)
+        nodes = [node for node in admitted if node not in objections] if objections else admitted
+        survey = self._survey(demand)
+        if best := survey.best(demand, nodes, self._budget):
+            node, picks = best
+            if slow := survey.warning(demand, node):
+                self.warnings.append(
+                    Finding("slow-claim", "warning", f"{pod.namespace}/{pod.name}", *slow)
+                )
+            for claim, allocation in zip(
+                demand.claims, demand.allocations(node, picks), strict=True
+            ):
+                cluster.assume(claim, allocation)
+                outcome.allocations[claim.name] = allocation.result
+            self._consumers.update(claim.key for claim in claims.values())
+            self._neighbours.add(pod, cluster.nodes[node])
+            outcome.verdict, outcome.node = "fits", node
+            return
+        if undecided := survey.undecided:
+            outcome.verdict = "unknown"
+            outcome.reasons.append(
+                f"{listing(undecided)}: no answer in {self._budget:g} s; raise --budget"
+            )
+        elif any(pool.complete for node in nodes for pool in cluster.shelf(node).unusable):
+            outcome.verdict = "error"  # An invalid pool may be what is in the way.
+        if explain:
+            decided = [node for node in nodes if node not in undecided]
+            outcome.reasons += survey.reasons(demand, list(pending), decided)
+            outcome.reasons += self._grouped(pod, objections)
+
+    def _claims(self, pod: Pod) -> dict[str, Claim]:
+        """By the name that explanations use."""
+        cluster, found = self._cluster, {}
+        for use in pod.claims:
+            if use.claim:
+                if not (claim := cluster.claims.get(f"{pod.namespace}/{use.claim}")):
+                    raise MissingError(f"the claim {pod.namespace}/{use.claim} does not exist")
+                found[claim.name] = claim
+                continue
+            # No template's name has a slash, which marks a claim that is to be copied.
+            name = use.template or ""
+            source = (cluster.claims if name[:1] == "/" else cluster.templates).get(
+                f"{pod.namespace}/{name.lstrip('/')}"
+            )
+            if source is None:
+                raise MissingError(
+                    f"the claim template {pod.namespace}/{name.lstrip('/')} does not exist"
+                )
+            claim = Claim(namespace=pod.namespace, name=f"{pod.name}-{use.name}", spec=source.spec)
+            while claim.key in cluster.claims or cluster.allocation(claim.key):
+                claim = replace(claim, name=f"{claim.name}-2")
+            found[use.name if use.name not in found else claim.name] = claim
+        return found
+
+    def _objections(
+        self, pod: Pod, admitted: list[str], claims: dict[str, Claim], demand: Demand
+    ) -> dict[str, str]:
+        nodes = self._cluster.nodes
+        limits: list[tuple[NodeSelector, str]] = [
+            (each, "it is not among the resource class's suitableNodes")
+            for each in demand.node_selectors
+        ]
+        for name, claim in claims.items():
+            if allocation := self._cluster.allocation(claim.key):
+                if claim.consumers + self._consumers[claim.key] >= allocation.most_consumers:
+                    raise MissingError(
+                        f"the claim {claim.key} is in use by {allocation.most_consumers} pods, "
+                        "and can have no more"
+                    )
+                if allocation.nodes:
+                    limits.append((allocation.nodes, f"`{name}` is already allocated elsewhere"))
+        found = {
+            node: why
+            for limit, why in limits
+            for node in admitted
+            if not limit.matches(nodes[node])
+        }
+        if pod.attracted or pod.repelled or self._neighbours.repelling:
+            found |= self._neighbours.objections(pod, [nodes[name] for name in admitted])
+        return found
+
+    def _grouped(self, pod: Pod, objections: dict[str, str]) -> list[str]:
+        groups: defaultdict[str, list[str]] = defaultdict(list)
+        nodes, named = self._cluster.nodes, self._only or pod.placing.node
+        if named and named not in nodes:
+            return [f"the node {named} does not exist"]
+        for name in [named] if named else nodes:
+            if why := pod.placing.objection(nodes[name]) or objections.get(name):
+                groups[why].append(name)
+        return [f"{listing(names)}: {why}." for why, names in groups.items()]
+
+    def _admitted(self, placing: Placing) -> list[str]:
+        if self._layout != self._cluster.layout:
+            self._layout, self._surveys, self._erring, self._admitting = (
+                self._cluster.layout,
+                {},
+                {},
+                {},
+            )
+        if placing not in self._admitting:
+            nodes = [n for n in self._cluster.nodes.values() if self._only in (None, n.name)]
+            self._admitting[placing] = [node.name for node in nodes if not placing.objection(node)]
+        return self._admitting[placing]
+
+    def _survey(self, demand: Demand) -> Survey:
+        shape = tuple((spec.requests, spec.constraints) for spec in demand.specs)
+        survey = self._surveys.pop(shape, None) or Survey(demand, self._erring)
+        self._surveys[shape] = survey
+        if len(self._surveys) > _MOST_SURVEYS:
+            del self._surveys[next(iter(self._surveys))]
+        return survey

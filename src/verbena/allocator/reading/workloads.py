@@ -1,0 +1,151 @@
+"""Nodes, pods, and the pod templates in workloads of any kind."""
+
+from collections.abc import Iterator
+from typing import Any, Generic, TypeVar
+
+import msgspec
+from msgspec.structs import replace
+
+from verbena.allocator.nodes import Node, NodeSelector, Taint, Toleration, Wire
+from verbena.allocator.objects import Namespace
+from verbena.allocator.pods import AffinityTerm, ClaimUse, Placing, Pod
+from verbena.allocator.reading.source import Source, Step
+
+T = TypeVar("T")
+
+_MOST_REPLICAS = 100_000
+_CORDON = Taint("node.kubernetes.io/unschedulable", "NoSchedule")
+
+
+class _Metadata(Wire, frozen=True):
+    labels: dict[str, str] = {}
+
+
+class _NodeSpec(Wire, frozen=True):
+    taints: tuple[Taint, ...] = ()
+    unschedulable: bool = False
+
+
+class _Required(Wire, Generic[T], frozen=True):
+    required: T | None = msgspec.field(
+        default=None, name="requiredDuringSchedulingIgnoredDuringExecution"
+    )
+
+
+class _Affinity(Wire, frozen=True):
+    node_affinity: _Required[NodeSelector] = _Required()
+    pod_affinity: _Required[tuple[AffinityTerm, ...]] = _Required()
+    pod_anti_affinity: _Required[tuple[AffinityTerm, ...]] = _Required()
+
+
+class _ClaimSource(Wire, frozen=True, kw_only=True):
+    resource_claim_name: str | None = None
+    resource_claim_template_name: str | None = None
+
+
+class _Use(_ClaimSource, frozen=True, kw_only=True):
+    name: str
+    source: _ClaimSource | None = None  # Until Kubernetes 1.30
+
+
+class _PodSpec(Wire, frozen=True):
+    node_name: str | None = None
+    node_selector: dict[str, str] = {}
+    affinity: _Affinity = _Affinity()
+    tolerations: tuple[Toleration, ...] = ()
+    resource_claims: tuple[_Use, ...] = ()
+
+
+class _PodStatus(Wire, frozen=True):
+    phase: str = ""
+    resource_claim_statuses: tuple[_Use, ...] = ()
+
+
+def node(source: Source) -> Node:
+    spec = source.read(_NodeSpec, "spec")
+    taints = (*spec.taints, _CORDON) if spec.unschedulable else spec.taints
+    return Node(name=source.name, labels=source.read(_Metadata, "metadata").labels, taints=taints)
+
+
+def namespace(source: Source) -> Namespace:
+    return Namespace(name=source.name, labels=source.read(_Metadata, "metadata").labels)
+
+
+def pod(source: Source) -> Pod | None:
+    """None if it has ended."""
+    found, status = _pod(source, ()), source.read(_PodStatus, "status")
+    made = {each.name: each.resource_claim_name for each in status.resource_claim_statuses}
+    uses = tuple(replace(use, claim=use.claim or made.get(use.name)) for use in found.claims)
+    placed = bool(found.placing.node and status.phase)
+    return (
+        None
+        if status.phase in ("Succeeded", "Failed")
+        else replace(found, claims=uses, placed=placed)
+    )
+
+
+def templated(source: Source) -> Iterator[Pod]:
+    """One for each replica."""
+    templates = list(_templates(source.data, (), 1))
+    for number, (path, count) in enumerate(templates):
+        if count > _MOST_REPLICAS:
+            source.refuse(
+                path,
+                f"It has over {_MOST_REPLICAS:,} replicas.",
+                "Ask with --more how many fit.",
+                "limit",
+            )
+        found = replace(_pod(source, path), on_every_node=source.kind == "DaemonSet")
+        prefix = f"{found.name}-{number}" if len(templates) > 1 else found.name
+        for index in range(count):
+            yield replace(found, name=f"{prefix}-{index}" if count > 1 else prefix)
+
+
+def _templates(
+    value: Any, path: tuple[Step, ...], count: int
+) -> Iterator[tuple[tuple[Step, ...], int]]:
+    """Counts multiply, since a JobSet has replicas of jobs that have parallel pods."""
+    if isinstance(value, list):
+        for index, item in enumerate(value):
+            yield from _templates(item, (*path, index), count)
+    elif isinstance(value, dict):
+        if path and isinstance(spec := value.get("spec"), dict) and "containers" in spec:
+            yield path, count
+            return
+        own = next(
+            (n for key in ("replicas", "parallelism") if type(n := value.get(key)) is int), 1
+        )
+        for key, item in value.items():
+            # A LeaderWorkerSet's size includes its leader, if that has a template of its own.
+            workers = value.get("size") if key == "workerTemplate" else None
+            times = workers - ("leaderTemplate" in value) if type(workers) is int else own
+            if key not in ("status", "metadata"):
+                yield from _templates(item, (*path, key), count * times)
+
+
+def _pod(source: Source, at: tuple[Step, ...]) -> Pod:
+    spec, uses = source.read(_PodSpec, *at, "spec"), []
+    for index, use in enumerate(spec.resource_claims):
+        given = use.source or use
+        claim, template = given.resource_claim_name, given.resource_claim_template_name
+        if bool(claim) == bool(template):
+            source.refuse(
+                (*at, "spec", "resourceClaims", index),
+                "It must name a claim or a template.",
+                "Set one of resourceClaimName and resourceClaimTemplateName.",
+            )
+        uses.append(ClaimUse(name=use.name, claim=claim, template=template))
+    return Pod(
+        namespace=source.namespace,
+        name=source.name,
+        claims=tuple(uses),
+        placing=Placing(
+            node=spec.node_name or None,
+            labels=tuple(spec.node_selector.items()),
+            affinity=spec.affinity.node_affinity.required,
+            tolerations=spec.tolerations,
+        ),
+        labels=source.read(_Metadata, *at, "metadata").labels,
+        attracted=spec.affinity.pod_affinity.required or (),
+        repelled=spec.affinity.pod_anti_affinity.required or (),
+    )

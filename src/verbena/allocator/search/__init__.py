@@ -1,0 +1,1 @@
+"""Finding the allocation that the scheduler would find, without its exhaustive search."""

@@ -1,0 +1,43 @@
+"""Whole objects of several kinds, for the commands that look at a cluster once."""
+
+from collections.abc import AsyncIterator, Iterable
+from typing import Any
+
+from verbena.kube.api import Api, ApiError, decode
+from verbena.kube.objects import NAMESPACE, NODE, POD, Kind
+
+Json = dict[str, Any]
+
+_GROUP = "resource.k8s.io"
+_VERSIONS = ("v1", "v1beta2", "v1beta1", "v1alpha3", "v1alpha2")
+
+
+async def listed(api: Api, kind: Kind, namespace: str | None = None) -> AsyncIterator[Json]:
+    """Nothing if the cluster does not serve the kind."""
+    try:
+        async for page in api.pages(kind.path(namespace)):
+            for item in page.items or ():
+                yield decode(item, Json) | {"apiVersion": kind.api_version, "kind": kind.kind}
+    except ApiError as error:
+        if error.status != 404:
+            raise
+
+
+async def resource_kinds(api: Api) -> list[Kind]:
+    """Each kind of dynamic resource allocation, in the newest version that is served."""
+    found: dict[str, Kind] = {}
+    for version in _VERSIONS:
+        served = await api.get(f"/apis/{_GROUP}/{version}", Json) or {}
+        resources: Iterable[Json] = served.get("resources") or ()
+        for each in resources:
+            if "/" not in each["name"]:
+                found.setdefault(
+                    each["kind"], Kind(f"{_GROUP}/{version}", each["kind"], each["name"])
+                )
+    return list(found.values())
+
+
+async def allocation_objects(api: Api) -> AsyncIterator[Json]:
+    for kind in (NODE, NAMESPACE, *await resource_kinds(api), POD):
+        async for each in listed(api, kind):
+            yield each
