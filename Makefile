@@ -38,7 +38,7 @@ lab-down: setup
 	$(BIN)/python -m lab down
 
 test-lab: setup
-	$(BIN)/pytest tests/lab $(if $(K),-k '$(K)')
+	$(BIN)/pytest tests/lab $(if $(K),-k '$(K)') $(if $(M),-m '$(M)')
 
 bench: setup
 	$(BIN)/python -m benchmarks $(K)

@@ -1,3 +1,4 @@
+import itertools
 from pathlib import Path
 
 from verbena.allocator import Placer
@@ -28,8 +29,10 @@ def devices(outcome):
 
 
 def comparable(allocations):
-    """Without what is random, is spelled in several ways, or 1.34 leaves out."""
+    """Without what is random, is spelled in several ways, or 1.34 leaves out or repeats."""
     for allocation in allocations.values():
+        if config := allocation.get("devices", {}).get("config"):
+            config[:] = [entry for entry, _ in itertools.groupby(config)]
         for result in allocation.get("devices", {}).get("results", ()):
             result["shareID"] = "shareID" in result
             result.pop("tolerations", None)

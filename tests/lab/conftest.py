@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from lab import gates
+from lab import dra, gates
 from lab.cluster import Cluster
 from lab.errors import Unavailable
 from lab.processes import tail
@@ -21,9 +21,10 @@ RUNNING = pytest.StashKey[dict[str, Cluster | Vm]]()
 STARTED = pytest.StashKey[float]()
 
 
-def session(kind, logs, request, tmp_path_factory):
+def session(kind, logs, request, tmp_path_factory, more_gates=None):
     name = request.fixturename
-    lab = kind(f"test-{name}-{os.getpid()}", gates.parse_gates(os.environ.get(gates.VARIABLE, "")))
+    chosen = gates.parse_gates(os.environ.get(gates.VARIABLE, "")) | (more_gates or {})
+    lab = kind(f"test-{name}-{os.getpid()}", chosen)
     try:
         lab.up()
     except Unavailable as reason:
@@ -52,9 +53,20 @@ def vm(request, tmp_path_factory) -> Iterator[Vm]:
     yield from session(Vm, "vm-logs", request, tmp_path_factory)
 
 
+@pytest.fixture(scope="module")
+def alpha(request, tmp_path_factory) -> Iterator[Cluster]:
+    """A cluster for one module, with DRA's alpha features on."""
+    logs = f"{request.module.__name__.rpartition('.')[2]}-logs"
+    yield from session(Cluster, logs, request, tmp_path_factory, dra.GATES)
+
+
+@pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items: list[pytest.Item]) -> None:
     """Boot the guest last: even when idle, it would slow the other tests."""
-    items.sort(key=lambda item: "vm" in getattr(item, "fixturenames", ()))
+    for item in items:
+        if "vm" in getattr(item, "fixturenames", ()):
+            item.add_marker("guest")
+    items.sort(key=lambda item: bool(item.get_closest_marker("guest")))
 
 
 @pytest.fixture(autouse=True)

@@ -230,6 +230,7 @@ def test_events_come_for_links_and_default_routes_but_not_for_pods(monkeypatch):
 def test_the_kernels_uevents_arrive(monkeypatch):
     seen = []
     monkeypatch.setattr("verbena.linux.events.uevent_matters", lambda d: seen.append(d) or True)
+    monkeypatch.setattr("verbena.linux.events._rtnetlink_matters", lambda datagram: False)
 
     async def run():
         async with watching(Host()) as watcher:
