@@ -3,7 +3,7 @@
 import importlib
 import sys
 
-AREAS = ("agent", "events", "cni", "controller", "allocator")
+AREAS = ("agent", "events", "cni", "controller", "allocator", "dra")
 
 
 def main() -> int:

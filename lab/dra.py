@@ -9,6 +9,7 @@ from lab.manifests import Object
 
 API = "resource.k8s.io/v1"
 GATES = dict.fromkeys(("DRAConsumableCapacity", "DRADeviceTaints", "DRAPartitionableDevices"), True)
+GATES |= {"DRAExtendedResource": True, "ResourceHealthStatus": True}
 ROOT = "resource.kubernetes.io/pcieRoot"
 
 _TYPES = {bool: "bool", int: "int", str: "string"}

@@ -20,6 +20,8 @@ int main(int count, char **words)
 
 	if (count > 1 && !strcmp(words[1], "view"))
 		return view_main(count - 2, words + 2);
+	if (count > 1 && !strcmp(words[1], "attach"))
+		return attach_main(count - 2, words + 2);
 	if (count > 3 && !strcmp(words[1], "in-root"))
 		run_in_root(words[2], words + 3);
 	if (count && command && *command)

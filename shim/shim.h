@@ -40,6 +40,9 @@ bool leave_tombstone(struct span request);
 /* cni.c */
 int cni_main(const char *program, const char *command);
 
+/* hook.c */
+int attach_main(int count, char **words);
+
 /* view.c */
 int view_main(int count, char **words);
 

@@ -96,13 +96,22 @@ class SpecFolder:
     def has(self, kind: str) -> bool:
         return (self._host.path(FOLDER) / _file_name(kind)).exists()
 
-    def sync(self, specs: Iterable[Spec]) -> None:
-        """Write what differs and remove what is stale."""
-        folder = self._host.path(FOLDER)
+    def write(self, spec: Spec) -> None:
         # A spec without devices is invalid.
-        wanted = {_file_name(spec.kind): spec for spec in specs if spec.devices}
-        for name, spec in wanted.items():
-            files.replace(folder / name, msgspec.json.format(msgspec.json.encode(spec)) + b"\n")
+        if spec.devices:
+            path = self._host.path(FOLDER) / _file_name(spec.kind)
+            files.replace(path, msgspec.json.format(msgspec.json.encode(spec)) + b"\n")
+
+    def remove(self, kind: str) -> None:
+        (self._host.path(FOLDER) / _file_name(kind)).unlink(missing_ok=True)
+
+    def sync(self, specs: Iterable[Spec], kept: Iterable[str] = ()) -> None:
+        """Write what differs and remove what is stale, except the kinds `kept`."""
+        folder = self._host.path(FOLDER)
+        wanted = set(map(_file_name, kept))
+        for spec in specs:
+            self.write(spec)
+            wanted |= {_file_name(spec.kind)} if spec.devices else set()
         for path in folder.glob(_file_name(f"{self._kinds}*")):
             if path.name not in wanted and self._is_ours(path.read_bytes()):
                 path.unlink(missing_ok=True)

@@ -150,6 +150,9 @@ class FakeKernel:
     def leads_to(self, path, namespace):
         return self.identity_at(path) == namespace.identity
 
+    def path_of(self, namespace):
+        return namespace._space.path
+
     def identity_at(self, path):
         return self.spaces[path].identity if path in self.spaces else None
 

@@ -4,7 +4,7 @@ import contextlib
 
 from lab import manifests
 from tests.agent.node import config
-from tests.command import VERBENA
+from tests.command import VERBENA, verbena
 from verbena.demo.simulation import simulate
 
 
@@ -26,6 +26,10 @@ class SimulatedNode:
     def start(self, *flags):
         command = VERBENA, "agent", f"--host-root={self.root}", f"--config={self.config}", *flags
         return self.stack.enter_context(self.cluster.spawn(*command))
+
+    def apply_classes(self):
+        classes = verbena("device-classes", f"--config={self.config}").stdout
+        self.kubectl("apply", "--server-side", "-f", "-", stdin=classes)
 
     def run_pod(self, name, limits, **keys):
         return self.kubectl.run_pod(manifests.pod(name, limits, **keys))

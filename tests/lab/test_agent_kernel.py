@@ -229,7 +229,12 @@ def test_events_come_for_links_and_default_routes_but_not_for_pods(monkeypatch):
 @isolated
 def test_the_kernels_uevents_arrive(monkeypatch):
     seen = []
-    monkeypatch.setattr("verbena.linux.events.uevent_matters", lambda d: seen.append(d) or True)
+
+    def matters(datagram):
+        seen.append(datagram)
+        return b"\0SUBSYSTEM=net\0" in datagram
+
+    monkeypatch.setattr("verbena.linux.events.uevent_matters", matters)
     monkeypatch.setattr("verbena.linux.events._rtnetlink_matters", lambda datagram: False)
 
     async def run():

@@ -38,9 +38,10 @@ class Attachments:
         self._quarantined = self._book.quarantined()
         self._renumbering_lock = threading.Lock()
         kernel, ipam = Kernel(host), Ipam(host, state.children_lock)
+        self.ipam = ipam
         old = OldPlugins(host, kernel)
-        self._attacher = Attacher(kernel, self._book, ipam, old, self._renumbering, self._changed)
-        self.server = Server(host, Commands(host, self._attacher, ipam, old), metrics.cni_called)
+        self.attacher = Attacher(kernel, self._book, ipam, old, self._renumbering, self._changed)
+        self.server = Server(host, Commands(host, self.attacher, ipam, old), metrics.cni_called)
         node.uses = self._uses
         node.is_busy = lambda: bool(self.server.calls)
         metrics.attachments.set_function(lambda: len(self._book.all()))
@@ -52,10 +53,14 @@ class Attachments:
 
     def _sweep(self) -> None:
         self.server.settle_tombstones()
-        self._attacher.sweep()
+        self.attacher.sweep()
         if self._quarantined != (quarantined := self._book.quarantined()):
             self._quarantined = quarantined
             self._changed()
+
+    def user(self, device: str) -> str | None:
+        use = self._uses().get(device)
+        return ": ".join(filter(None, (use.owner, use.problem))) if use else None
 
     def _uses(self) -> dict[str, Use]:
         uses: dict[str, Use] = {}

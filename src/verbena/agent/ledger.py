@@ -84,7 +84,7 @@ class Ledger:
                 self._save(*self._snapshot())
 
     def _snapshot(self) -> tuple[list[PoolOffer], list[Hold]]:
-        return list(self.offers.values()), list(self.holds)
+        return list(self.offers.values()), self.holds.of_device_plugins()
 
     def _save(self, offers: list[PoolOffer], holds: list[Hold]) -> bool:
         try:

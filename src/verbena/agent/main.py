@@ -6,6 +6,7 @@ import signal
 
 from verbena import __version__, endpoints, shim
 from verbena.agent.attachments import Attachments
+from verbena.agent.dra import Dra, connect
 from verbena.agent.guard import Guard
 from verbena.agent.ledger import Ledger
 from verbena.agent.metrics import Metrics
@@ -13,6 +14,7 @@ from verbena.agent.node import Node
 from verbena.agent.plugins import Plugins
 from verbena.agent.reload import ConfigFiles
 from verbena.agent.settings import Settings
+from verbena.dra.claims import Claims
 from verbena.findings import Finding, InputError
 from verbena.journal.folder import StateFolder
 from verbena.linux.events import watch_host
@@ -28,6 +30,9 @@ async def run(settings: Settings) -> None:
     """Serve the node until SIGTERM, SIGINT or SIGQUIT. Raises InputError if it cannot start."""
     config_files = ConfigFiles(settings)
     config = config_files.load()
+    if any(pool.dra for pool in config.pools):
+        async with connect(settings):  # A missing kubeconfig is a mistake; an outage is not.
+            pass
     serving = asyncio.create_task(_serve(settings, config_files, config))
     loop = asyncio.get_running_loop()
     for number in (signal.SIGTERM, signal.SIGINT, signal.SIGQUIT):
@@ -49,14 +54,17 @@ async def _serve(settings: Settings, config_files: ConfigFiles, config: Config) 
     tasks = asyncio.TaskGroup()
     plugins = Plugins(host, Guard(host, ledger, metrics, node.publish), tasks)
     attachments = Attachments(host, state, node, ledger, metrics)
-    nri = NriPlugin(host)
-    node.subscribers += [nri.update, plugins.update]
+    claims = Claims(host, state, ledger.holds)
+    dra = Dra(settings, claims, node, attachments, metrics)
+    nri = NriPlugin(host, claims.offers_in)
+    node.subscribers += [nri.update, plugins.update, dra.update]
     metrics.nri_connected.set_function(lambda: nri.connected)
-    metrics.registrations = plugins.registrations
+    metrics.registrations = lambda: plugins.registrations() | dra.registrations()
 
     def obstacles() -> list[str]:
-        waiting = [name for name, r in plugins.registrations().items() if not r.registered]
+        waiting = [name for name, r in metrics.registrations().items() if not r.registered]
         reasons = [f"{name} is not registered" for name in waiting]
+        reasons += filter(None, [dra.obstacle()])
         return reasons if attachments.server.listening else [*reasons, "CNI is not served yet"]
 
     with endpoints.serving(settings.metrics_address, metrics.registry, obstacles):
@@ -65,6 +73,7 @@ async def _serve(settings: Settings, config_files: ConfigFiles, config: Config) 
             await node.reconcile()
             tasks.create_task(attachments.keep_swept())
             tasks.create_task(attachments.server.run())
+            tasks.create_task(dra.run())
             tasks.create_task(ledger.keep_saved())
             tasks.create_task(node.follow_host())
             tasks.create_task(node.follow_holds())

@@ -33,6 +33,10 @@ class Metrics:
         self._cni_calls = Counter(
             "verbena_cni_calls", "CNI calls.", ["command", "result"], registry=registry
         )
+        self.claims = Gauge("verbena_claims", "Prepared DRA claims.", registry=registry)
+        self._dra_calls = Counter(
+            "verbena_dra_calls", "Claims in DRA calls.", ["call", "result"], registry=registry
+        )
         ProcessCollector(registry=registry)
         registry.register(self)
 
@@ -42,6 +46,9 @@ class Metrics:
     def cni_called(self, command: str, result: str) -> None:
         if command in ("ADD", "DEL", "CHECK", "GC", "STATUS"):
             self._cni_calls.labels(command, result).inc()
+
+    def dra_called(self, call: str, result: str) -> None:
+        self._dra_calls.labels(call, result).inc()
 
     def published(self, pools: Iterable[PoolOffer], holds: Iterable[Hold]) -> None:
         self._pools, self._held = list(pools), [hold.resource for hold in holds]

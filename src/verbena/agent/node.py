@@ -21,7 +21,7 @@ from verbena.linux.hostlinks import raise_link
 from verbena.logs import log
 from verbena.pools.explain import explain
 from verbena.pools.selection import Pool, select
-from verbena.pools.spec import Config
+from verbena.pools.spec import DRA, Config
 
 _SETTLE_SECONDS = 0.1  # Events come in bursts: a new VF causes half a dozen.
 _HOLDS_SECONDS = 2.0  # Kubelet has no event for a pod giving a device back.
@@ -32,6 +32,8 @@ _YIELD_SECONDS = 3.0
 class Node:
     def __init__(self, host: Host, config: Config, ledger: Ledger, metrics: Metrics) -> None:
         self.subscribers: list[Callable[[Mapping[str, PoolOffer]], None]] = []
+        # They write files for the offers, given the classes to cover, and raise OSError.
+        self.writers: list[Callable[[Mapping[str, PoolOffer], Mapping[str, int | None]], None]] = []
         self.uses: Callable[[], Mapping[str, Use]] = dict
         self.is_busy: Callable[[], bool] = bool
         self.rebinding: set[str] = set()
@@ -39,7 +41,7 @@ class Node:
         self.files_error: OSError | None = None  # From the last publication
         self._reconciling = asyncio.Lock()
         self._host = host
-        self._config = config
+        self.config = config
         self._ledger = ledger
         self._metrics = metrics
         self._spec_folder = cdi.SpecFolder(host, cdi.POOL_KINDS)
@@ -52,13 +54,13 @@ class Node:
         self._stale.set()
 
     def configure(self, config: Config) -> None:
-        self._config = config
+        self.config = config
         self.changed()
 
     async def follow_host(self) -> NoReturn:
         while True:
             with contextlib.suppress(TimeoutError):
-                async with asyncio.timeout(self._config.rescan_seconds or None):
+                async with asyncio.timeout(self.config.rescan_seconds or None):
                     await self._stale.wait()
             # Under churn, a large node's scans must leave time for everything else.
             await asyncio.sleep(min(max(_SETTLE_SECONDS, 2 * self._scan_seconds), 0.5))
@@ -110,16 +112,16 @@ class Node:
 
     async def _scan(self) -> None:
         started = time.monotonic()
-        self.inventory = await asyncio.to_thread(scan, self._host, ddp=self._config.needs_ddp)
+        self.inventory = await asyncio.to_thread(scan, self._host, ddp=self.config.needs_ddp)
         self._scan_seconds = time.monotonic() - started
         self._metrics.scans.observe(self._scan_seconds)
 
     def _select(self) -> tuple[Pool, ...]:
-        return select(self._config, self.inventory, pins(self._ledger.holds, self.inventory))
+        return select(self.config, self.inventory, pins(self._ledger.holds, self.inventory))
 
     async def _raise_links(self) -> bool:
         """Once for each adapter that joins a shared pool: whoever lowers it later means to."""
-        if not any(spec.shared for spec in self._config.pools):
+        if not any(spec.shared for spec in self.config.pools):
             return False
         members = [m.device for pool in self._select() if pool.spec.shared for m in pool.members]
         netdevs = {device.id: device.netdevs[0] for device in members if device.netdevs}
@@ -137,15 +139,19 @@ class Node:
     def _write_files(self, pools: Collection[PoolOffer], before: Iterable[PoolOffer]) -> None:
         held = {hold.resource for hold in self._ledger.holds}
         isolating = any_isolated(pools)
-        if isolating and shim.is_packaged():
+        classes = self.inventory.rdma_classes if isolating else {}
+        if (isolating or any(pool.dra for pool in pools)) and shim.is_packaged():
             shim.install(self._host)
         self._spec_folder.sync(
-            pool_spec(pool, self.inventory.rdma_classes if isolating else None)
+            pool_spec(pool, classes)
             for pool in pools
+            if not pool.dra
             # A pod that got CDI names needs them for as long as its containers may restart.
             if pool.use_cdi
             or (pool.resource in held and self._spec_folder.has(cdi.pool_kind(pool.resource)))
         )
+        for write in self.writers:
+            write({pool.resource: pool for pool in pools}, classes)
         devinfo.sync(self._host, _device_info(pools), _device_info(before))
 
     def _unusable(self, pool: PoolOffer, error: OSError) -> PoolOffer:
@@ -161,7 +167,7 @@ class Node:
 
 def _device_info(pools: Iterable[PoolOffer]) -> dict[str, object]:
     return {
-        devinfo.file_name(pool.resource, name): offer.grant.device_info
+        devinfo.file_name(pool.resource.removeprefix(DRA), name): offer.grant.device_info
         for pool in pools
         for name, offer in pool.devices.items()
         if offer.grant.device_info

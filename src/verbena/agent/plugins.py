@@ -22,10 +22,11 @@ class Plugins:
         return {name: plugin.registration for name, (plugin, _) in self._running.copy().items()}
 
     def update(self, pools: Mapping[str, PoolOffer]) -> None:
+        annotate = bool(conveniences.wanted(pools.values()))
+        pools = {resource: pool for resource, pool in pools.items() if not pool.dra}
         for resource in self._running.keys() - pools.keys():
             _, task = self._running.pop(resource)
             task.cancel()
-        annotate = bool(conveniences.wanted(pools.values()))
         for resource, pool in pools.items():
             # As with the old plugins, a node does not advertise an exclusive pool it never had.
             if resource not in self._running and (pool.shared or pool.devices):

@@ -23,7 +23,7 @@ class Reporter:
     def report(
         self, pools: Iterable[Pool], offers: Mapping[str, PoolOffer], findings: list[Finding]
     ) -> None:
-        selections = {pool.spec.resource: pool for pool in pools}
+        selections = {pool.spec.key: pool for pool in pools}
         for resource in self._offers.keys() - offers.keys():
             log.info("pool removed", resource=resource)
         for resource, offer in offers.items():

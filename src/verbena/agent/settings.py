@@ -18,12 +18,17 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
     use_cdi: bool = False
     isolate: bool = False
     metrics_address: tuple[str, int] | None = None
+    # For `dra` pools
+    node_name: str = ""
+    kubeconfig: str | None = None
+    context: str | None = None
+    cni_path: str = "/opt/cni/bin"
 
     def applied_to(self, config: Config) -> Config:
         pools = tuple(
             replace(
                 pool,
-                use_cdi=pool.use_cdi or self.use_cdi,
+                use_cdi=pool.use_cdi or self.use_cdi or pool.dra,
                 isolate=self.isolate if pool.isolate is None else pool.isolate,
             )
             for pool in config.pools

@@ -34,6 +34,7 @@ class Request(msgspec.Struct, frozen=True, kw_only=True):
     sandbox: Namespace
     sandbox_path: str
     ipam: Delegate | None = None
+    static: Result = Result()  # Addresses and routes besides those of IPAM
 
 
 class Attacher:
@@ -71,7 +72,7 @@ class Attacher:
                 entry = self.book.add(record)
             try:
                 with doing(f"attach {plan.device or plan.master}"):
-                    result = self._carry_out(entry, home, request.sandbox, function, link)
+                    result = self._carry_out(entry, home, request, function, link)
                 with doing("write the journal"):
                     self.book.mark(entry, ATTACHED)
             except Exception:
@@ -176,11 +177,11 @@ class Attacher:
         self,
         entry: Entry,
         home: Namespace,
-        sandbox: Namespace,
+        request: Request,
         function: Function | None,
         link: Link | None,
     ) -> Result:
-        record, plan = entry.record, entry.record.plan
+        record, plan, sandbox = entry.record, entry.record.plan, request.sandbox
         with contextlib.ExitStack() as stack:
             pending = None
             # A move is mostly waiting for the kernel, in which time the address can be found.
@@ -191,7 +192,8 @@ class Attacher:
                 return Result()
             if link:
                 addressing.prepare(sandbox, link, plan)
-            result = self._allocate(entry, pending)
+            result, static = self._allocate(entry, pending), request.static
+        result = replace(result, ips=result.ips + static.ips, routes=result.routes + static.routes)
         if link:
             addressing.configure(sandbox, link, plan, result)
         return replace(result, interfaces=(self._interface(record, home, function, link),))
@@ -219,7 +221,7 @@ class Attacher:
     ) -> Interface:
         plan = record.plan
         mac, mtu = (link.address, link.mtu) if link else (None, None)
-        if function and not link and plan.plugin == "sriov":
+        if function and function.parent and not link and plan.plugin == "sriov":
             pf = home.links.get(pf_of(self.kernel, function)[0])
             mac, mtu = plan.vf.mac or record.original.vf.mac, pf.mtu if pf else None
         if plan.plugin == "ib-sriov" or mac == _NO_MAC:

@@ -20,6 +20,8 @@ from verbena.linux.sysfs import Folder, Sysfs
 
 T = TypeVar("T")
 
+_NETNS = "/var/run/netns"
+
 
 class Function(msgspec.Struct, frozen=True, kw_only=True):
     """A function as it is this moment; the agent's inventory may be a moment old."""
@@ -63,6 +65,13 @@ class Kernel:
             status = os.stat(f"{self._host.quick_path(folder)}/{name}")
             return os.path.samestat(status, os.fstat(namespace.descriptor))
         return False
+
+    def path_of(self, namespace: Namespace) -> str | None:
+        """Where the runtime has mounted it, which outlasts any of its processes."""
+        with contextlib.suppress(OSError):
+            paths = (f"{_NETNS}/{name}" for name in os.listdir(self._host.quick_path(_NETNS)))
+            return next((path for path in paths if self.leads_to(path, namespace)), None)
+        return None
 
     def identity_at(self, path: str) -> tuple[int, int] | None:
         with contextlib.suppress(OSError, ValueError), Namespace.at(self._host, path) as namespace:

@@ -33,7 +33,11 @@ def usable_function(kernel: Kernel, plan: Plan, device: str) -> Function:
         if netdev in uplinks:
             _refuse(f"deviceID {device} is the node's uplink ({uplinks[netdev]})")
     # These two have always taken a whole adapter, which is then nobody's PF.
-    whole = plan.plugin == "rdma" or (plan.plugin == "ib-sriov" and is_userspace(function))
+    whole = (
+        plan.any_function
+        or plan.plugin == "rdma"
+        or (plan.plugin == "ib-sriov" and is_userspace(function))
+    )
     if function.parent is None and (function.num_vfs or not whole):
         _refuse(
             f"deviceID {device} is a PF, and {plan.plugin} attaches VFs",

@@ -13,6 +13,7 @@ COMMANDS = (
     "pools",
     "agent",
     "install-cni",
+    "device-classes",
     "controller",
     "opensm-writer",
     "guids",

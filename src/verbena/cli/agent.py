@@ -3,6 +3,7 @@
 import asyncio
 import gc
 import os
+import socket
 
 import click
 
@@ -10,6 +11,7 @@ from verbena import __version__, logs
 from verbena.agent.main import run
 from verbena.agent.settings import Settings
 from verbena.cli import goflags
+from verbena.cli.cluster import cluster_options
 from verbena.cli.common import host_option, prefix_option
 from verbena.cli.service import log_options, metrics_option
 from verbena.linux.host import Host
@@ -46,6 +48,19 @@ class _GoStyleCommand(click.Command):
 @click.argument("more_configs", nargs=-1, metavar="")
 @click.option("--use-cdi", is_flag=True, help="Give containers their devices through CDI.")
 @click.option("--isolate", is_flag=True, help="Show containers only their own RDMA devices.")
+@click.option(
+    "--node-name",
+    envvar="NODE_NAME",
+    show_envvar=True,
+    help="For dra pools. Default: the host's name.",
+)
+@click.option(
+    "--cni-bin-dir",
+    default="/opt/cni/bin",
+    show_default=True,
+    help="Where on the host claims' IPAM plugins are.",
+)
+@cluster_options
 @prefix_option
 @host_option
 @metrics_option
@@ -56,6 +71,10 @@ def command(
     more_configs: tuple[str, ...],
     use_cdi: bool,
     isolate: bool,
+    node_name: str | None,
+    cni_bin_dir: str,
+    kubeconfig: str | None,
+    context: str | None,
     resource_prefix: str,
     host: Host,
     metrics_address: tuple[str, int] | None,
@@ -75,6 +94,10 @@ def command(
         use_cdi=use_cdi,
         isolate=isolate,
         metrics_address=metrics_address,
+        node_name=node_name or socket.gethostname().lower(),
+        kubeconfig=kubeconfig,
+        context=context,
+        cni_path=cni_bin_dir,
     )
     gc.freeze()  # What the imports made is never garbage, so collections need not walk it.
     asyncio.run(run(settings))

@@ -33,6 +33,7 @@ class Server:
         """`count` is told each call's command and outcome."""
         self.listening = False
         self.calls: set[asyncio.Future[None]] = set()  # Under way
+        self.hook: Callable[[dict[str, str], Namespace | None], None] = _no_hook
         self._host = host
         self._commands = commands
         self._count = count
@@ -91,7 +92,9 @@ class Server:
                     sandbox = (
                         stack.enter_context(Namespace(descriptors.pop())) if descriptors else None
                     )
-                    answer = self._answer(call, sandbox)
+                    answer = (self._hook if call.program == wire.HOOK else self._answer)(
+                        call, sandbox
+                    )
             except CniError as error:
                 answer = wire.ACCEPTED + wire.reply(1, _encoded(error, VERSIONS[-1]))
             finally:
@@ -111,6 +114,16 @@ class Server:
                     log.error("a tombstone is unreadable", file=path.name, error=error)
                 with contextlib.suppress(OSError):
                     path.unlink()
+
+    def _hook(self, call: wire.Call, sandbox: Namespace | None) -> bytes:
+        try:
+            self.hook(call.environment, sandbox)
+        except Exception as error:
+            (log.error if isinstance(error, CniError) else log.exception)(
+                "cannot attach", error=error
+            )
+            return wire.reply(1, b"", f"verbena: {error}\n".encode(errors="replace"))
+        return wire.reply(0, b"")
 
     def _answer(self, call: wire.Call, sandbox: Namespace | None) -> bytes:
         invocation, lines, status = None, CallLog(), 0
@@ -136,6 +149,10 @@ class Server:
         self._count(command, "failed" if status else "done")
         text = lines.flush(self._host, invocation.config) if invocation else b""
         return wire.reply(status, output, text)
+
+
+def _no_hook(asked: dict[str, str], sandbox: Namespace | None) -> None:
+    raise CniError(Code.FAILED, "this agent serves no claims")
 
 
 def _encoded(error: CniError, version: str) -> bytes:

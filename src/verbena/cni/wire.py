@@ -11,6 +11,8 @@ from verbena.cnierror import CniError, Code
 SOCKET = "/var/run/verbena/agent.sock"
 TOMBSTONES = "/var/run/verbena/tombstones"  # Each is one request, as it would have been sent.
 
+HOOK = "verbena-attach"  # The program of a call from a CDI hook, not from a runtime's CNI
+
 MAX_ENVIRONMENT = 256 << 10
 MAX_CONFIG = 1 << 20
 ACCEPTED = b"\x06"  # Sent as soon as the request is read; until then the shim may give up.

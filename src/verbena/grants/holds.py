@@ -37,17 +37,24 @@ class Holds:
         self._allocated_at = dict.fromkeys(
             (key for key, hold in self._holds.items() if not hold.uid), time.monotonic()
         )
+        self._claimed: dict[Key, Hold] = {}  # DRA's, which its own journal begins and ends
         self._ended: set[str] = set()  # Pods that linger in kubelet's checkpoint
         self.confirmed = False  # Kubelet has answered, so a device without a hold has no pod.
 
     def __iter__(self) -> Iterator[Hold]:
-        return iter(self._holds.values())
+        return iter((self._holds | self._claimed).values())
 
     def __len__(self) -> int:
-        return len(self._holds)
+        return len(self._holds) + len(self._claimed)
 
     def get(self, resource: str, device: str) -> Hold | None:
-        return self._holds.get(Key(resource, device))
+        return self._holds.get(key := Key(resource, device)) or self._claimed.get(key)
+
+    def of_device_plugins(self) -> list[Hold]:
+        return list(self._holds.values())
+
+    def set_claimed(self, holds: Iterable[Hold]) -> None:
+        self._claimed = {Key(hold.resource, hold.device): hold for hold in holds}
 
     def take(self, resource: str, device: str, nodes: Iterable[str] = ()) -> None:
         key = Key(resource, device)

@@ -10,6 +10,7 @@ from verbena.grants.holds import Hold, Holds
 from verbena.inventory import health
 from verbena.inventory.model import Device, Inventory
 from verbena.pools.selection import Pool
+from verbena.pools.spec import DRA
 
 
 class Offer(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
@@ -27,6 +28,11 @@ class PoolOffer(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     shared: bool = False
     slots: tuple[str, ...] = ()  # A shared pool's IDs for kubelet; each stands for all devices.
     use_cdi: bool = False
+
+    @property
+    def dra(self) -> bool:
+        """Then `resource` is the pool's key, with its prefix."""
+        return self.resource.startswith(DRA)
 
     def problems(self) -> dict[str, str | None]:
         """Every ID that kubelet is told of, with why it is unhealthy."""
@@ -58,9 +64,7 @@ def offers(
 ) -> dict[str, PoolOffer]:
     """By resource. A pool that has left the config stays for as long as pods hold from it."""
     node = _Node(inventory, holds, uses or {})
-    current = {
-        pool.spec.resource: node.offer(pool, previous.get(pool.spec.resource)) for pool in pools
-    }
+    current = {pool.spec.key: node.offer(pool, previous.get(pool.spec.key)) for pool in pools}
     for resource, before in previous.items():
         if resource not in current and resource in node.held:
             current[resource] = node.retired(before)
@@ -89,7 +93,7 @@ class _Node:
 
     def offer(self, pool: Pool, before: PoolOffer | None) -> PoolOffer:
         spec = pool.spec
-        held = self.held.get(spec.resource, {})
+        held = self.held.get(spec.key, {})
         if before and before.shared != spec.shared:
             if any(device in held for device in before.problems()):
                 return self.retired(before)
@@ -109,7 +113,7 @@ class _Node:
                     devices[device.id] = self._remembered(device.id, before.devices[device.id])
         slots = map(str, range(pool.capacity)) if spec.shared else ()
         return PoolOffer(
-            resource=spec.resource,
+            resource=spec.key,
             devices=dict(sorted(devices.items())),
             shared=spec.shared,
             slots=tuple(dict.fromkeys([*slots, *(held if spec.shared else ())])),

@@ -70,8 +70,11 @@ class Api:
                 return None
             raise
 
-    async def create(self, kind: Kind, namespace: str | None, body: object) -> bytes:
-        return await self._call("POST", kind.path(namespace), body)
+    async def create(
+        self, kind: Kind, namespace: str | None, body: object, *, dry_run: bool = False
+    ) -> bytes:
+        params = {"dryRun": "All"} if dry_run else None
+        return await self._call("POST", kind.path(namespace), body, params=params)
 
     async def replace(self, path: str, body: object) -> bytes:
         return await self._call("PUT", path, body)
@@ -80,6 +83,11 @@ class Api:
         """A list is a JSON patch, and a mapping a merge patch."""
         form = "json-patch" if isinstance(body, list) else "merge-patch"
         return await self._call("PATCH", path, body, content_type=f"application/{form}+json")
+
+    async def apply(self, path: str, body: object, manager: str) -> bytes:
+        """Server-side, which leaves other managers' entries of a list alone."""
+        params, form = {"fieldManager": manager, "force": "true"}, "application/apply-patch+yaml"
+        return await self._call("PATCH", path, body, params=params, content_type=form)
 
     async def delete(self, path: str, resource_version: str | None = None) -> None:
         only = {"resourceVersion": resource_version} if resource_version else {}

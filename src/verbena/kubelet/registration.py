@@ -3,7 +3,7 @@
 import asyncio
 import contextlib
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import NoReturn
 
 from verbena.kubelet import rpc
@@ -21,7 +21,7 @@ _PATIENCE_SECONDS = 10.0  # For kubelet to notice a socket and open its stream
 
 
 class Registration:
-    """Serves a device plugin's `methods`, and registers whichever way this kubelet offers."""
+    """Serves a plugin's `methods`, and registers whichever way this kubelet offers."""
 
     def __init__(
         self,
@@ -29,8 +29,11 @@ class Registration:
         resource: str,
         socket_name: str,
         methods: rpc.Methods,
-        options: deviceplugin_pb2.DevicePluginOptions,
+        options: deviceplugin_pb2.DevicePluginOptions | None,
+        dra_services: Sequence[str] = (),
     ) -> None:
+        """A device plugin has `options`, and a DRA driver `dra_services`."""
+        self._dra_services = dra_services
         self.socket_name = socket_name
         self.registered = False
         self.registrations = 0
@@ -73,7 +76,9 @@ class Registration:
                 await asyncio.sleep(_RETRY_SECONDS)
 
     def _folder(self) -> str:
-        return REGISTRY if self._host.path(REGISTRY).is_dir() else DEVICE_PLUGINS
+        return (
+            REGISTRY if self._dra_services or self._host.path(REGISTRY).is_dir() else DEVICE_PLUGINS
+        )
 
     async def _serve(self, folder: str) -> None:
         """Serve on one socket, until someone removes it."""
@@ -97,7 +102,8 @@ class Registration:
         while listener.in_place():
             if direct and kubelet != (kubelet := files.identity(kubelet_socket)):
                 self._lost("kubelet restarted")
-            if not (self.registered and self._streams) and time.monotonic() >= self._due:
+            served = self.registered and (self._streams or self._dra_services)
+            if not served and time.monotonic() >= self._due:
                 self._due = time.monotonic() + _PATIENCE_SECONDS
                 if direct:
                     await self._register()
@@ -127,10 +133,10 @@ class Registration:
 
     async def _get_info(self, _: registration_pb2.InfoRequest) -> registration_pb2.PluginInfo:
         return registration_pb2.PluginInfo(
-            type="DevicePlugin",
+            type="DRAPlugin" if self._dra_services else "DevicePlugin",
             name=self._resource,
             endpoint=f"{REGISTRY}/{self.socket_name}",
-            supported_versions=["v1alpha1", "v1beta1"],
+            supported_versions=self._dra_services or ["v1alpha1", "v1beta1"],
         )
 
     async def _notify(

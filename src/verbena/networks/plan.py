@@ -17,3 +17,4 @@ class Plan(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     move_rdma: bool = False
     require_vfio: bool = False
     source_routing: bool = False
+    any_function: bool = False  # A subfunction or a whole adapter will do, as well as a VF.

@@ -1,13 +1,13 @@
 """Raises memlock and sets variables as containers are created."""
 
 import asyncio
-from collections.abc import Mapping
+from collections.abc import Callable, Container, Iterable, Mapping
 from typing import NoReturn
 
 from google.protobuf.message import DecodeError
 
 from verbena.grants import conveniences
-from verbena.grants.offers import PoolOffer
+from verbena.grants.offers import Offer, PoolOffer
 from verbena.linux import processes, sockets
 from verbena.linux.host import Host
 from verbena.logs import log
@@ -24,7 +24,11 @@ _RETRY_SECONDS = 0.2  # Containers created meanwhile go without.
 class NriPlugin:
     """Connects once a pool wants it, and again whenever the runtime restarts."""
 
-    def __init__(self, host: Host) -> None:
+    def __init__(
+        self, host: Host, claimed: Callable[[Container[str]], Iterable[Offer]] = lambda _: ()
+    ) -> None:
+        """`claimed` gives the DRA devices of a container, from its variables' names."""
+        self._claimed = claimed
         self.connected = False
         self._host = host
         self._pools: Mapping[str, PoolOffer] = {}
@@ -104,6 +108,7 @@ class NriPlugin:
         offers = list(conveniences.annotated(self._pools.values(), own))
         adjustment = pb.ContainerAdjustment()
         already_set = {entry.partition(b"=")[0] for entry in container.env}
+        offers += self._claimed({name.decode(errors="replace") for name in already_set})
         for name, value in conveniences.variables(offers).items():
             if name.encode() not in already_set:
                 adjustment.env.add(key=name, value=value)

@@ -81,7 +81,7 @@ def _exclusive(
     """Adds to `taken` what later pools may not have."""
     members, left_out = [], []
     for device in inventory.devices.values():
-        pinned = held.get(device.id) == spec.resource
+        pinned = held.get(device.id) == spec.key
         if not pinned and not _is_candidate(spec, device):
             continue
         selector, failed = _closest(spec, device, inventory)

@@ -1,8 +1,11 @@
 """Pools as a config asks for them: parsed, normalised and frozen."""
 
+import re
 from typing import Literal
 
 import msgspec
+
+DRA = "dra:"  # Before a resource, in the key of a pool that DRA serves
 
 DeviceType = Literal["netDevice", "accelerator", "auxNetDevice"]
 
@@ -66,16 +69,36 @@ class PoolSpec(msgspec.Struct, frozen=True, kw_only=True):
     verbs_only: bool = False
     memlock: bool = False
     pod_env: bool = False
+    dra: bool = False  # `api`
     place: Place = Place()
 
     @property
     def resource(self) -> str:
         return f"{self.prefix}/{self.name}"
 
+    @property
+    def key(self) -> str:
+        """Names its offer and its holds. When a pool changes API, those stay with the old one."""
+        return DRA + self.resource if self.dra else self.resource
+
+
+def class_name(resource: str) -> str:
+    """That of its DeviceClass: rdma-vf.nvidia.com for nvidia.com/rdma_vf."""
+    prefix, _, name = resource.lower().partition("/")
+    return f"{re.sub('[^a-z0-9]', '-', name).strip('-')}.{prefix}"[:253].strip(".-")
+
+
+class Locality(msgspec.Struct, frozen=True, kw_only=True):
+    rail: str | None = None
+    pcie_root: str | None = None
+    pcie_switch: str | None = None
+    numa_node: int | None = None
+
 
 class Config(msgspec.Struct, frozen=True, kw_only=True):
     pools: tuple[PoolSpec, ...] = ()  # In order of precedence: as written, file by file
     rescan_seconds: int = 60  # `periodicUpdateInterval`; 0 leaves only events
+    locality: dict[str, Locality] = {}  # By PCI address or interface name
 
     @property
     def needs_ddp(self) -> bool:

@@ -28,7 +28,7 @@ def render_rdma(tree: Tree, kernel: Kernel) -> None:
         if not (rdma := function.rdma):
             continue
         tree.folder(f"{function.path}/infiniband")
-        _character_devices(tree, rdma, function.path, missing, away=function.rdma_away)
+        _character_devices(tree, rdma, function.path, missing)
         if not function.rdma_away:
             path = _device(tree, rdma, function.path, function.guid)
             for number, netdev in enumerate(function.netdevs, 1):
@@ -37,7 +37,7 @@ def render_rdma(tree: Tree, kernel: Kernel) -> None:
     netdevs = {netdev.name: netdev for netdev in kernel.netdevs()}
     for rdma, name in kernel.soft:
         if name in netdevs:
-            _character_devices(tree, rdma, None, missing, away=False)
+            _character_devices(tree, rdma, None, missing)
             path = _device(tree, rdma, None, int.from_bytes(_eui64(netdevs[name])))
             tree.attributes(path, parent=name, node_desc="rxe")
             _port(tree, f"{path}/ports/1", netdevs[name], soft=True)
@@ -86,17 +86,16 @@ def _eui64(netdev: Netdev) -> bytes:
 
 
 def _character_devices(
-    tree: Tree, rdma: Rdma, parent: str | None, missing: Collection[str], *, away: bool
+    tree: Tree, rdma: Rdma, parent: str | None, missing: Collection[str]
 ) -> None:
     def add(subsystem: str, kind: str, number: int, **attributes: int) -> None:
         first, count, major = _MINORS[kind]
         dev = f"231:{first + number}" if number < count else f"{major}:{number - count}"
-        # /dev is one filesystem for all network namespaces, so the node stays.
+        # These belong to no network namespace, so they stay when their RDMA device moves.
         tree.put(f"dev/infiniband/{kind}{number}", f"{dev}\n")
-        if not away:
-            path = f"{parent or _VIRTUAL}/{subsystem}/{kind}{number}"
-            tree.class_device(subsystem, path, parent)
-            tree.attributes(path, dev=dev, ibdev=rdma.name, **attributes)
+        path = f"{parent or _VIRTUAL}/{subsystem}/{kind}{number}"
+        tree.class_device(subsystem, path, parent)
+        tree.attributes(path, dev=dev, ibdev=rdma.name, **attributes)
 
     if "ib_uverbs" not in missing:
         add("infiniband_verbs", "uverbs", rdma.uverbs, abi_version=1 if parent else 2)

@@ -95,9 +95,19 @@ def _named(fields: Fields, level: keys.Level, prefix: str) -> PoolSpec:
     if fields.report.refusals == refusals:
         fields.subject = f"{prefix}/{name}"
     fields.check_keys(level)
-    pool = PoolSpec(prefix=prefix, name=name, selectors=(), place=fields.place(key))
+    pool = PoolSpec(
+        prefix=prefix, name=name, selectors=(), dra=_is_dra(fields), place=fields.place(key)
+    )
     written = [flag for flag in keys.OWN_FLAGS if fields.get(flag) is not None]
     return replace(pool, **{keys.OWN_FLAGS[flag]: fields.flag(flag) for flag in written})
+
+
+def _is_dra(fields: Fields) -> bool:
+    text = fields.text("api")
+    if text.lower() not in ("", "deviceplugin", "dra"):
+        message = f"{quote(text)} is not an api."
+        fields.refuse("bad-value", fields.line("api"), message, "Use devicePlugin or dra.")
+    return text.lower() == "dra"
 
 
 def _device_type(fields: Fields) -> DeviceType:

@@ -13,6 +13,8 @@ OWN_FLAGS = {
     "podEnv": "pod_env",
 }
 
+OWN_KEYS = ("api", *OWN_FLAGS)
+
 _NET, _ACCELERATOR, _AUX = DEVICE_TYPES = ("netDevice", "accelerator", "auxNetDevice")
 
 # The device types that each selector of an exclusive pool applies to.
@@ -44,12 +46,15 @@ class Level(msgspec.Struct, frozen=True):
 _FROM_SHARED = {"deviceIDs": "devices", "ifNames": "pfNames"}
 _FROM_EXCLUSIVE = {"devices": "deviceIDs", "pfNames": "ifNames"}
 
-TOP = Level("at the top level", ("resourceList", "configList", "periodicUpdateInterval"))
+TOP = Level(
+    "at the top level", ("resourceList", "configList", "periodicUpdateInterval", "locality")
+)
+LOCALITY = Level("in an entry of locality", ("rail", "pcieRoot", "pcieSwitch", "numaNode"))
 EXCLUSIVE_POOL = Level(
     "in a resourceList pool",
     (
         *("resourceName", "resourcePrefix", "deviceType", "excludeTopology", "additionalInfo"),
-        *("selectors", *OWN_FLAGS),
+        *("selectors", *OWN_KEYS),
     ),
     silent=("SelectorObj", "SelectorObjs", "isRdma", "rootDevices", "sriovMode"),
 )
@@ -58,7 +63,7 @@ EXCLUSIVE_SELECTOR = Level(
 )
 SHARED_POOL = Level(
     "in a configList pool",
-    ("resourceName", "resourcePrefix", "rdmaHcaMax", "selectors", *OWN_FLAGS),
+    ("resourceName", "resourcePrefix", "rdmaHcaMax", "selectors", *OWN_KEYS),
     silent=("devices",),
 )
 SHARED_SELECTOR = Level(
@@ -75,13 +80,13 @@ HELM_EXCLUSIVE = Level(
     "in an entry of sriovDevicePlugin.resources",
     (
         *("name", "vendors", "devices", "drivers", "pfNames", "pciAddresses", "rootDevices"),
-        *("linkTypes", *OWN_FLAGS),
+        *("linkTypes", *OWN_KEYS),
     ),
     counterparts=_FROM_SHARED,
 )
 HELM_SHARED = Level(
     "in an entry of rdmaSharedDevicePlugin.resources",
-    ("name", "rdmaHcaMax", *SHARED_SELECTOR.keys, *OWN_FLAGS),
+    ("name", "rdmaHcaMax", *SHARED_SELECTOR.keys, *OWN_KEYS),
     counterparts=_FROM_EXCLUSIVE,
 )
 

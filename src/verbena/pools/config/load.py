@@ -4,12 +4,14 @@ import contextlib
 import os
 from collections.abc import Iterable, Sequence
 
+from msgspec.structs import replace
+
 from verbena.documents import Mapping, Reader
 from verbena.findings import Finding, InputError, worst_first
 from verbena.pools.config import names
 from verbena.pools.config.fields import Report, TooManyFindings, quote
 from verbena.pools.config.sources import Collector
-from verbena.pools.spec import Config, PoolSpec
+from verbena.pools.spec import Config, PoolSpec, class_name
 
 
 def load_config(
@@ -34,12 +36,12 @@ def load_config(
     findings = worst_first([*reader.warnings, *report.findings])
     if report.refusals:
         raise InputError(*findings)
-    pools = tuple(collector.pools)
+    config = Config(pools=tuple(collector.pools), locality=collector.locality)
     if not collector.intervals:
-        return Config(pools=pools), findings
+        return config, findings
     # One scan serves every pool, so the file that wants it soonest decides.
     seconds = min(filter(None, collector.intervals), default=0)
-    return Config(pools=pools, rescan_seconds=seconds), findings
+    return replace(config, rescan_seconds=seconds), findings
 
 
 def _distinct(paths: Iterable[str | os.PathLike[str]]) -> Iterable[str]:
@@ -74,6 +76,7 @@ def _read(path: str, reader: Reader, collector: Collector, report: Report) -> No
 def _check_names(pools: Iterable[PoolSpec], report: Report) -> None:
     resources: dict[str, PoolSpec] = {}
     variables: dict[str, PoolSpec] = {}
+    classes: dict[str, PoolSpec] = {}
     for pool in pools:
         if names.name_problem(pool.name):
             continue
@@ -81,6 +84,12 @@ def _check_names(pools: Iterable[PoolSpec], report: Report) -> None:
         if (first := resources.setdefault(pool.resource, pool)) is not pool:
             message = f"This resource is defined twice: at {_where(first)} and at {_where(pool)}."
             fix = "Rename or remove one of the two pools."
+            code, fatal = "duplicate-pool", True
+        elif (
+            pool.dra and (first := classes.setdefault(class_name(pool.resource), pool)) is not pool
+        ):
+            message = f"{first.resource} has the same DeviceClass, {class_name(pool.resource)}."
+            fix = "Make the names differ by more than case and punctuation."
             code, fatal = "duplicate-pool", True
         elif not pool.shared and (first := variables.setdefault(variable, pool)) is not pool:
             message = f"A container that also gets {first.resource} has only one {variable}."

@@ -6,9 +6,9 @@ from msgspec.structs import replace
 
 from verbena.documents import Mapping, Node, Reader, Scalar
 from verbena.findings import InputError
-from verbena.pools.config import entries, keys
+from verbena.pools.config import entries, keys, locality
 from verbena.pools.config.fields import Fields, Report, describe
-from verbena.pools.spec import PoolSpec, Selector
+from verbena.pools.spec import Locality, PoolSpec, Selector
 
 _SHARED, _EXCLUSIVE = _PLUGINS = ("rdmaSharedDevicePlugin", "sriovDevicePlugin")
 _POLICIES = ("nicclusterpolicy", "nicnodepolicy")
@@ -26,6 +26,7 @@ class Collector:
     def __init__(self, reader: Reader, report: Report, resource_prefix: str) -> None:
         self.pools: list[PoolSpec] = []
         self.intervals: list[int] = []
+        self.locality: dict[str, Locality] = {}
         self._reader = reader
         self._report = report
         self._prefix = resource_prefix
@@ -58,6 +59,7 @@ class Collector:
             return
         fields = Fields(node, self._report)
         fields.check_keys(keys.TOP)
+        self.locality |= locality.read(fields)
         if (interval := fields.number("periodicUpdateInterval", _MAX_INTERVAL)) is not None:
             self.intervals.append(interval)
         for key in _in_order(node, "resourceList", "configList"):

@@ -1,0 +1,41 @@
+"""`verbena device-classes`."""
+
+import click
+import yaml
+
+from verbena.cli.common import output_option, prefix_option, print_findings, print_json
+from verbena.dra.classes import device_class
+from verbena.findings import Finding, InputError
+from verbena.pools.config import load_config
+
+
+@click.command()
+@click.option(
+    "--config",
+    "configs",
+    multiple=True,
+    required=True,
+    metavar="FILE",
+    help="Pool config; repeat for several, or - for standard input.",
+)
+@click.option(
+    "--api-version",
+    type=click.Choice(["v1", "v1beta2", "v1beta1"]),
+    default="v1",
+    show_default=True,
+    help="Of resource.k8s.io.",
+)
+@prefix_option
+@output_option
+def command(configs: tuple[str, ...], api_version: str, resource_prefix: str, output: str) -> None:
+    """Print a DeviceClass for each DRA pool, for kubectl apply."""
+    config, findings = load_config(configs, resource_prefix=resource_prefix)
+    classes = [device_class(pool, api_version) for pool in config.pools if pool.dra]
+    if not classes:
+        fix = 'Add "api": "dra" to each pool that claims should get.'
+        raise InputError(Finding("no-pools", "error", configs[0], "No pool is served by DRA.", fix))
+    print_findings(findings, err=True)
+    if output == "json":
+        print_json({"apiVersion": "v1", "kind": "List", "items": classes})
+    else:
+        click.echo(yaml.safe_dump_all(classes, sort_keys=False, width=200), nl=False)

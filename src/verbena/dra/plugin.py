@@ -1,0 +1,122 @@
+"""The driver as kubelet sees it."""
+
+import asyncio
+import contextlib
+import time
+from collections.abc import AsyncGenerator, Callable, Iterator
+
+from verbena.dra import DRIVER, ClaimError, rendering
+from verbena.dra.claims import Claims
+from verbena.dra.preparer import Preparer
+from verbena.kubelet import rpc
+from verbena.kubelet.proto import dra_pb2 as pb
+from verbena.kubelet.registration import Registration
+from verbena.linux.host import Host
+from verbena.logs import log
+
+SOCKET = f"{DRIVER}-reg.sock"
+
+_VERSIONS = ("v1", "v1beta1")
+_HEALTH = "v1alpha1.DRAResourceHealth"
+_REFRESH_SECONDS = 10.0  # After 30 s of silence, kubelet calls a device's health unknown.
+
+
+def service(version: str) -> str:
+    return f"/k8s.io.kubelet.pkg.apis.dra.{version}.DRAPlugin"
+
+
+class Plugin:
+    def __init__(
+        self, host: Host, claims: Claims, preparer: Preparer, count: Callable[[str, str], None]
+    ) -> None:
+        """`count` is told each claim's call and outcome."""
+        self._claims = claims
+        self._preparer = preparer
+        self._count = count
+        self._changed = asyncio.Event()
+        methods = {
+            f"/{_HEALTH}/NodeWatchResources": rpc.streaming(
+                pb.HealthRequest, pb.HealthResponse, self._watch
+            )
+        }
+        for version in _VERSIONS:
+            methods |= {
+                f"{service(version)}/NodePrepareResources": rpc.unary(
+                    pb.ClaimsRequest, pb.PrepareResponse, self._prepare
+                ),
+                f"{service(version)}/NodeUnprepareResources": rpc.unary(
+                    pb.ClaimsRequest, pb.UnprepareResponse, self._unprepare
+                ),
+            }
+        services = (*(f"{version}.DRAPlugin" for version in _VERSIONS), _HEALTH)
+        self.registration = Registration(host, DRIVER, SOCKET, methods, None, services)
+
+    def changed(self, uid: str = "") -> None:
+        # A new event each time, so that no stream can swallow another's update.
+        self._changed.set()
+        self._changed = asyncio.Event()
+
+    async def _prepare(self, request: pb.ClaimsRequest) -> pb.PrepareResponse:
+        response = pb.PrepareResponse()
+
+        async def one(asked: pb.Claim, answer: pb.Prepared) -> None:
+            with self._answering("prepare", asked, answer):
+                claim = await self._preparer.prepare(asked.namespace, asked.name, asked.uid)
+                for item in claim.items:
+                    answer.devices.add(
+                        request_names=[item.request],
+                        pool_name=item.pool_name,
+                        device_name=item.device_name,
+                        cdi_device_ids=[rendering.qualified_name(claim, item)],
+                        share_id=item.share_id,
+                    )
+
+        await asyncio.gather(*(one(each, response.claims[each.uid]) for each in request.claims))
+        return response
+
+    async def _unprepare(self, request: pb.ClaimsRequest) -> pb.UnprepareResponse:
+        response = pb.UnprepareResponse()
+
+        async def one(asked: pb.Claim, answer: pb.Unprepared) -> None:
+            with self._answering("unprepare", asked, answer):
+                await self._preparer.unprepare(asked.uid)
+
+        await asyncio.gather(*(one(each, response.claims[each.uid]) for each in request.claims))
+        return response
+
+    @contextlib.contextmanager
+    def _answering(
+        self, call: str, claim: pb.Claim, answer: pb.Prepared | pb.Unprepared
+    ) -> Iterator[None]:
+        """One claim's failure, of whatever kind, is not the call's."""
+        try:
+            yield
+        except Exception as error:
+            if not isinstance(error, ClaimError):
+                log.exception("internal error in a DRA call")
+            answer.error = f"claim {claim.namespace}/{claim.name}: {error}"
+            log.error(f"cannot {call}", error=answer.error)
+        self._count(call, "failed" if answer.error else "done")
+
+    async def _watch(self) -> AsyncGenerator[pb.HealthResponse, None]:
+        while True:
+            changed = self._changed
+            yield self._health()
+            with contextlib.suppress(TimeoutError):
+                await asyncio.wait_for(changed.wait(), _REFRESH_SECONDS)
+
+    def _health(self) -> pb.HealthResponse:
+        """Of prepared devices, the only ones whose health kubelet has a pod to show in."""
+        response = pb.HealthResponse()
+        items = {
+            (i.pool_name, i.device_name): i for c in self._claims.prepared.values() for i in c.items
+        }
+        for (pool, device), item in items.items():
+            problem = rendering.problem(item, self._claims.pools)
+            response.devices.add(
+                device=pb.DeviceHealth.Identifier(pool_name=pool, device_name=device),
+                health=pb.DeviceHealth.UNHEALTHY if problem else pb.DeviceHealth.HEALTHY,
+                last_updated_time=int(time.time()),
+                message=problem,
+            )
+        return response

@@ -1,0 +1,139 @@
+"""Keeps this node's ResourceSlices as its offers are. While they agree, it writes nothing."""
+
+import asyncio
+from collections import defaultdict
+from collections.abc import Mapping
+from typing import NoReturn
+
+from verbena.dra import DRIVER, names, slices
+from verbena.dra.attributes import Attributes
+from verbena.dra.slices import Features, Json
+from verbena.grants.offers import PoolOffer
+from verbena.kube.api import Api, ApiError, decode
+from verbena.kube.mirror import Mirror
+from verbena.kube.objects import NODE, Kind, Object
+from verbena.logs import log
+
+Described = Mapping[str, Mapping[str, Attributes]]  # By pool and device
+
+_LONGEST_PAUSE = 10.0
+
+
+class Publisher:
+    def __init__(self, api: Api, node: str, version: str) -> None:
+        self.problem: str | None = "ResourceSlices are not published yet"
+        self._api = api
+        self._node = node
+        self._kind = Kind(f"resource.k8s.io/{version}", "ResourceSlice", "resourceslices")
+        self._features = Features(version)
+        self._query = {"fieldSelector": f"spec.nodeName={node},spec.driver={DRIVER}"}
+        self._pools: Mapping[str, PoolOffer] = {}
+        self._described: Described = {}
+        self._basis: object = None
+        self._generations: defaultdict[str, int] = defaultdict(int)
+        self._stale = asyncio.Event()
+
+    def update(self, pools: Mapping[str, PoolOffer], described: Described) -> None:
+        self._pools, self._described = pools, described
+        basis = [
+            slices.specs(self._node, p, described[k], self._features) for k, p in pools.items()
+        ]
+        if basis != self._basis:
+            self._basis = basis
+            self._stale.set()
+
+    async def run(self) -> NoReturn:
+        # Only to hear of changes: just after a write, its copy would be behind.
+        mirror = Mirror(self._api, self._kind, Object, query=self._query)
+        mirror.listeners.append(lambda _: self._stale.set())
+        async with asyncio.TaskGroup() as tasks:
+            tasks.create_task(mirror.run())
+            pause = 0.0
+            while True:
+                await self._stale.wait()
+                self._stale.clear()
+                try:
+                    await self._reconcile()
+                    self.problem, pause = None, 0.0
+                except ApiError as error:
+                    self.problem = f"cannot publish ResourceSlices: {error}"
+                    log.warning("cannot publish ResourceSlices", error=error)
+                    self._stale.set()
+                    pause = min(2 * pause + 0.25, _LONGEST_PAUSE)
+                await asyncio.sleep(pause or 0.1)
+        raise AssertionError
+
+    async def _reconcile(self) -> None:
+        listed = await self._api.list(self._kind.path(), Json, self._query)
+        stored = {each["metadata"]["name"]: each for each in listed}
+        for each in listed:
+            pool = each["spec"]["pool"]
+            self._generations[pool["name"]] = max(
+                self._generations[pool["name"]], pool["generation"]
+            )
+        if self._outdated(stored) or stored.keys() - self._wanted().keys():
+            owner = await self._owner()
+            await self._probe(owner)
+            wanted = self._wanted()
+            for pool in self._outdated(stored):
+                await self._write(pool, wanted, stored, owner)
+            for name in stored.keys() - wanted.keys():
+                await self._api.delete(self._kind.path(None, name))
+
+    def _wanted(self) -> dict[str, Json]:
+        return {
+            names.slice_name(spec["pool"]["name"], index): spec
+            for key, pool in self._pools.items()
+            for index, spec in enumerate(
+                slices.specs(self._node, pool, self._described[key], self._features)
+            )
+        }
+
+    def _outdated(self, stored: dict[str, Json]) -> set[str]:
+        """Pools, since all of a pool's slices change generation together."""
+        return {
+            pool
+            for name, spec in self._wanted().items()
+            for pool in [spec["pool"]["name"]]
+            if name not in stored
+            or slices.comparable(stored[name]["spec"]) != spec
+            or stored[name]["spec"]["pool"]["generation"] != self._generations[pool]
+        }
+
+    async def _write(
+        self, pool: str, wanted: dict[str, Json], stored: dict[str, Json], owner: Json
+    ) -> None:
+        self._generations[pool] += 1
+        for name, spec in wanted.items():
+            if spec["pool"]["name"] == pool:
+                version = stored[name]["metadata"]["resourceVersion"] if name in stored else None
+                body = self._kind.new(name, ownerReferences=[owner], resourceVersion=version)
+                body["spec"] = spec | {
+                    "pool": spec["pool"] | {"generation": self._generations[pool]}
+                }
+                if version:
+                    await self._api.replace(self._kind.path(None, name), body)
+                else:
+                    await self._api.create(self._kind, None, body)
+        log.info("slices published", pool=pool, generation=self._generations[pool])
+
+    async def _owner(self) -> Json:
+        """So that the slices go when the node does."""
+        node = await self._api.get(NODE.path(None, self._node), Object)
+        if node is None:
+            raise ApiError(404, f"there is no node {self._node}; set --node-name")
+        return {
+            "apiVersion": "v1",
+            "kind": "Node",
+            "name": self._node,
+            "uid": node.metadata.uid,
+            "controller": True,
+        }
+
+    async def _probe(self, owner: Json) -> None:
+        """Before each change, since an upgrade of the cluster may have turned a feature on."""
+        version = self._features.version
+        body = self._kind.new(names.slice_name(self._node, 0), ownerReferences=[owner])
+        body["spec"] = slices.probe(self._node, version)
+        probed = decode(await self._api.create(self._kind, None, body, dry_run=True), Json)
+        self._features = slices.features_of(probed["spec"], version)

@@ -1,0 +1,61 @@
+"""What the journal stores for a prepared claim. Fields only get added."""
+
+import msgspec
+
+from verbena.networks.plan import Plan
+from verbena.networks.result import Result
+
+
+class _Stored(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
+    pass
+
+
+class Network(_Stored, frozen=True, kw_only=True):
+    """How a device is attached."""
+
+    plan: Plan
+    interface: str | None = None  # By default the first free of net1, net2 and so on
+    static: Result = Result()
+    ipam: str | None = None  # The plugin, which is given `config`
+    config: str = ""
+
+
+class Link(_Stored, frozen=True, kw_only=True):
+    interface: str
+    mac: str | None = None
+    addresses: tuple[str, ...] = ()
+
+
+class Item(_Stored, frozen=True, kw_only=True):
+    """One of the claim's results."""
+
+    request: str
+    pool_name: str
+    device_name: str
+    share_id: str | None = None
+    pool: str  # The key of its offer
+    device: str
+    every_adapter: bool = False  # Of its shared pool
+    exclusive: bool = False
+    token: str  # Marks containers that have the device.
+    network: Network | None = None
+    link: Link | None = None  # Once attached
+
+
+class Prepared(_Stored, frozen=True, kw_only=True):
+    uid: str
+    namespace: str
+    name: str
+    items: tuple[Item, ...]
+    pods: dict[str, str] = {}  # Names by UID
+    # For each container that has this claim, all its claims, each with a request or "" for all
+    containers: tuple[tuple[tuple[str, str], ...], ...] = ()
+
+    @property
+    def file(self) -> str:
+        """Enough to prepare the claim again, should the file become unreadable."""
+        return f"{self.uid}_{self.namespace}_{self.name}"[:240]
+
+    def __str__(self) -> str:
+        pods = ", ".join(sorted(self.pods.values()))
+        return f"claim {self.namespace}/{self.name}" + (f" of pod {pods}" if pods else "")

@@ -1,0 +1,171 @@
+"""Attaching claims' devices when a container is created, and releasing them. Calls block."""
+
+import time
+from collections.abc import Callable, Iterable, Mapping
+
+from msgspec.structs import replace
+
+from verbena.attach.attacher import Attacher, Request
+from verbena.attach.book import Entry
+from verbena.attach.kernel import doing
+from verbena.attach.record import Owner
+from verbena.attach.survey import is_userspace
+from verbena.cnierror import CniError, Code
+from verbena.dra import rendering
+from verbena.dra.claims import Claims
+from verbena.dra.record import Item, Link, Network, Prepared
+from verbena.ipam import Delegate, Ipam
+from verbena.linux.netns import Namespace
+
+_TAKEOVER_SECONDS = 20.0  # For a dead sandbox's devices to come home
+
+
+class Sandboxes:
+    def __init__(
+        self,
+        claims: Claims,
+        attacher: Attacher,
+        ipam: Ipam,
+        cni_path: str,
+        attached: Callable[[str, str, Link], None],
+    ) -> None:
+        """`attached` is told the claim, the device and its interface."""
+        self._claims = claims
+        self._attacher = attacher
+        self._ipam = ipam
+        self._cni_path = cni_path
+        self._attached = attached
+
+    def hook(self, asked: Mapping[str, str], sandbox: Namespace | None) -> None:
+        """Raises CniError, and then the container does not start."""
+        uid, device = asked.get("claim", ""), asked.get("device", "")
+        with self._attacher.book.lock(_owner_prefix(uid)), doing(f"attach {device[:64]}"):
+            claim = self._claims.prepared.get(uid)
+            item = (
+                next((i for i in claim.items if i.device == device and i.network), None)
+                if claim
+                else None
+            )
+            if not (claim and item and item.network):
+                raise CniError(
+                    Code.FAILED, f"no prepared claim has {device[:64]}; re-create the pod"
+                )
+            if sandbox is None:
+                raise CniError(Code.FAILED, "the container's network namespace cannot be opened")
+            owner = "{}{}-{}".format(_owner_prefix(uid), *sandbox.identity)
+            if not any(
+                e.in_force and e.record.owner.container_id == owner
+                for e in self._entries(uid, device)
+            ):
+                path = self._attacher.kernel.path_of(sandbox) or asked.get("netns", "")
+                self._attached(
+                    uid, device, self._attach(claim, item, item.network, owner, sandbox, path)
+                )
+        nodes = {
+            path
+            for offer in rendering.offers_of(item, self._claims.pools)
+            for path in offer.grant.nodes
+        }
+        if nodes != set(filter(None, asked.get("nodes", "").split(","))):
+            message = f"{device} was renumbered, and this container has its old device nodes"
+            raise CniError(Code.FAILED, f"{message}; a restarted container gets the new ones")
+
+    def release(self, claim: Prepared, forget: Callable[[], None]) -> None:
+        """`forget` runs before any other hook can. What fails here, the sweep tries again."""
+        with self._attacher.book.lock(_owner_prefix(claim.uid)):
+            for item in claim.items:
+                for entry in self._entries(claim.uid, item.device):
+                    self._attacher.detach(entry.record.owner, entry.record.plan.plugin, None)
+            forget()
+
+    def _entries(self, uid: str, device: str) -> Iterable[Entry]:
+        entries = self._attacher.book.holding(device)
+        return [e for e in entries if e.record.owner.container_id.startswith(_owner_prefix(uid))]
+
+    def _attach(
+        self,
+        claim: Prepared,
+        item: Item,
+        network: Network,
+        container: str,
+        sandbox: Namespace,
+        path: str,
+    ) -> Link:
+        kernel = self._attacher.kernel
+        interface = network.interface or next(
+            name
+            for n in range(1, 10_000)
+            if not self._is_taken(name := f"net{n}", container, sandbox)
+        )
+        function, move = kernel.function(item.device), False
+        if (
+            function
+            and (function.rdma_devices or function.rdma_away)
+            and not is_userspace(function)
+        ):
+            with kernel.home() as home:
+                move = home.rdma.netns_mode() == "exclusive"
+        pod = ", ".join(sorted(claim.pods.values())) or claim.name
+        request = Request(
+            owner=Owner(container, interface, f"{claim.namespace}/{pod}"),
+            plan=replace(network.plan, move_rdma=move),
+            sandbox=sandbox,
+            sandbox_path=path,
+            ipam=self._delegate(claim, network, container, interface, path),
+            static=network.static,
+        )
+        deadline = time.monotonic() + _TAKEOVER_SECONDS
+        while True:
+            try:
+                result = self._attacher.attach(request)
+                return Link(
+                    interface=interface,
+                    mac=result.interfaces[0].mac,
+                    addresses=tuple(ip.address for ip in result.ips),
+                )
+            except CniError as error:
+                self._refuse_if_final(error, claim, item, deadline)
+            time.sleep(0.5)
+
+    def _refuse_if_final(
+        self, error: CniError, claim: Prepared, item: Item, deadline: float
+    ) -> None:
+        if error.code == Code.INVALID_NETNS:
+            raise CniError(error.code, f"a hostNetwork pod cannot have {item.device} attached")
+        if error.code == Code.TRY_AGAIN and any(
+            e.in_force for e in self._entries(claim.uid, item.device)
+        ):
+            raise CniError(
+                Code.FAILED,
+                f"{item.device} of {claim} is attached to another pod; give each pod its own "
+                "claim, from a template",
+            )
+        if error.code != Code.TRY_AGAIN or time.monotonic() > deadline:
+            raise error
+
+    def _is_taken(self, name: str, container: str, sandbox: Namespace) -> bool:
+        """A device that is bound for DPDK has a name in the journal alone."""
+        owners = (entry.record.owner for entry in self._attacher.book.all() if entry.in_force)
+        return sandbox.has_link(name) or any(
+            (o.container_id, o.ifname) == (container, name) for o in owners
+        )
+
+    def _delegate(
+        self, claim: Prepared, network: Network, container: str, interface: str, path: str
+    ) -> Delegate | None:
+        uid, pod = next(iter(claim.pods.items()), ("", ""))
+        arguments = f"K8S_POD_NAMESPACE={claim.namespace};K8S_POD_NAME={pod};K8S_POD_UID={uid}"
+        environment = {
+            "CNI_CONTAINERID": container,
+            "CNI_NETNS": path,
+            "CNI_IFNAME": interface,
+            "CNI_PATH": self._cni_path,
+            "CNI_ARGS": f"IgnoreUnknown=true;{arguments}",
+        }
+        return (
+            self._ipam.delegate(network.ipam, environment, network.config) if network.ipam else None
+        )
+
+
+def _owner_prefix(uid: str) -> str:
+    return f"dra-{uid}-"

@@ -1,0 +1,87 @@
+"""Offers rendered as ResourceSlices."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any, NamedTuple
+
+from verbena.dra import DRIVER, names
+from verbena.dra.attributes import Attributes
+from verbena.grants.offers import PoolOffer
+
+Json = dict[str, Any]
+
+UNHEALTHY = f"{DRIVER}/unhealthy"
+MOST_SLOTS = 1024  # Of one adapter, where each slot has to be a device
+
+_PER_SLICE = 64  # The limit for a slice with taints, which any may come to have
+_TYPES = {bool: "bool", int: "int", str: "string"}
+
+
+class Features(NamedTuple):
+    version: str = "v1"
+    taints: bool = False
+    consumable_capacity: bool = False
+
+
+def specs(
+    node: str, pool: PoolOffer, described: Mapping[str, Attributes], features: Features
+) -> list[Json]:
+    """Of one pool's slices, less their generation."""
+    devices = [_versioned(each, features.version) for each in _devices(pool, described, features)]
+    chunks = [devices[start : start + _PER_SLICE] for start in range(0, len(devices), _PER_SLICE)]
+    identity = {"name": names.pool_name(node, pool.resource), "resourceSliceCount": len(chunks)}
+    return [{"driver": DRIVER, "nodeName": node, "pool": identity, "devices": c} for c in chunks]
+
+
+def probe(node: str, version: str) -> Json:
+    """A spec that uses both optional features. An API server drops those that are off."""
+    device = {"name": "probe", "allowMultipleAllocations": True, "taints": [_TAINT]}
+    pool = {"name": "probe", "generation": 1, "resourceSliceCount": 1}
+    return {
+        "driver": DRIVER,
+        "nodeName": node,
+        "pool": pool,
+        "devices": [_versioned(device, version)],
+    }
+
+
+def features_of(probed: Json, version: str) -> Features:
+    (device,) = probed["devices"]
+    fields = device.get("basic", device)
+    return Features(version, "taints" in fields, "allowMultipleAllocations" in fields)
+
+
+def comparable(stored: Any) -> Any:
+    """Less what the API server adds, and the generation."""
+    if isinstance(stored, dict):
+        return {k: comparable(v) for k, v in stored.items() if k not in ("timeAdded", "generation")}
+    return [comparable(each) for each in stored] if isinstance(stored, list) else stored
+
+
+_TAINT = {"key": UNHEALTHY, "effect": "NoSchedule"}
+
+
+def _devices(
+    pool: PoolOffer, described: Mapping[str, Attributes], features: Features
+) -> Iterator[Json]:
+    slots = sum(slot.isdecimal() for slot in pool.slots)
+    for device, offer in pool.devices.items():
+        if device not in described or (offer.problem and not features.taints):
+            continue
+        typed = {name: {_TYPES[type(value)]: value} for name, value in described[device].items()}
+        fields: Json = {"attributes": typed} | ({"taints": [_TAINT]} if offer.problem else {})
+        if not pool.shared:
+            yield {"name": names.device_name(device)} | fields
+        elif not features.consumable_capacity:
+            for slot in range(min(slots, MOST_SLOTS)):
+                yield {"name": names.device_name(device, slot)} | fields
+        elif slots:
+            # As the API server would spell it, or the slice would never seem up to date.
+            amount = str(slots) if slots % 1000 else f"{slots // 1000}k"
+            policy = {"default": "1", "validValues": ["1"]}
+            fields["capacity"] = {"slots": {"value": amount, "requestPolicy": policy}}
+            yield {"name": names.device_name(device), "allowMultipleAllocations": True} | fields
+
+
+def _versioned(device: Json, version: str) -> Json:
+    fields = {key: value for key, value in device.items() if key != "name"}
+    return {"name": device["name"], "basic": fields} if version == "v1beta1" else device

@@ -1,0 +1,115 @@
+"""Each device's condition and addresses, in its claim's status."""
+
+import asyncio
+from datetime import UTC, datetime
+from typing import Any, NoReturn
+
+from verbena.dra import DRIVER, rendering
+from verbena.dra.claims import Claims
+from verbena.dra.reading import Reader
+from verbena.dra.record import Item, Prepared
+from verbena.kube.api import Api, ApiError
+from verbena.logs import log
+
+Json = dict[str, Any]
+
+_RETRY_SECONDS = 5.0
+_BATCH_SECONDS = 0.2  # The scheduler and kubelet write the claim too, just as it is prepared.
+
+
+class Statuses:
+    """The API server removes the entries when the claim is deallocated."""
+
+    def __init__(self, api: Api, claims: Claims, reader: Reader) -> None:
+        self._api = api
+        self._claims = claims
+        self._reader = reader
+        self._written: dict[str, list[Json]] = {}
+        self._stale = asyncio.Event()
+
+    def changed(self, uid: str = "") -> None:
+        self._stale.set()
+
+    async def run(self) -> NoReturn:
+        while True:
+            await self._stale.wait()
+            await asyncio.sleep(_BATCH_SECONDS)
+            self._stale.clear()
+            prepared, failed = self._claims.prepared, False
+            self._written = {uid: each for uid, each in self._written.items() if uid in prepared}
+            for uid, claim in prepared.items():
+                entries = list(
+                    {
+                        (i.pool_name, i.device_name, i.share_id): self._entry(i)
+                        for i in claim.items
+                    }.values()
+                )
+                try:
+                    if entries != self._written.get(uid):
+                        await self._write(claim, entries)
+                        self._written[uid] = entries
+                except ApiError as error:
+                    log.warning("cannot write a claim's status", claim=claim.name, error=error)
+                    failed = True
+            if failed:
+                await asyncio.sleep(_RETRY_SECONDS)
+                self._stale.set()
+
+    def _entry(self, item: Item) -> Json:
+        problem = rendering.problem(item, self._claims.pools)
+        conditions = [
+            _condition("Ready", not problem, "Unhealthy" if problem else "Prepared", problem or "")
+        ]
+        entry: Json = {"driver": DRIVER, "pool": item.pool_name, "device": item.device_name}
+        entry |= {"shareID": item.share_id} if item.share_id else {}
+        if item.network:
+            waiting = (
+                "" if item.link else "It is attached when a container that names the claim starts."
+            )
+            conditions.append(
+                _condition(
+                    "NetworkReady",
+                    bool(item.link),
+                    "Attached" if item.link else "NotAttached",
+                    waiting,
+                )
+            )
+        if link := item.link:
+            data = {
+                "interfaceName": link.interface,
+                "hardwareAddress": link.mac,
+                "ips": [*link.addresses[:16]],
+            }
+            entry["networkData"] = {key: value for key, value in data.items() if value}
+        return entry | {"conditions": conditions}
+
+    async def _write(self, claim: Prepared, entries: list[Json]) -> None:
+        stored = await self._reader.fetch(claim.namespace, claim.name, claim.uid)
+        if stored is None:
+            return
+        ours = [each for each in stored.status.devices if each.get("driver") == DRIVER]
+        now = datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
+        since = {
+            (each["device"], c["type"], c["status"]): c["lastTransitionTime"]
+            for each in ours
+            for c in each.get("conditions") or ()
+        }
+
+        def timed(entry: Json) -> Json:
+            conditions = [
+                c
+                | {"lastTransitionTime": since.get((entry["device"], c["type"], c["status"]), now)}
+                for c in entry["conditions"]
+            ]
+            return entry | {"conditions": conditions}
+
+        if (devices := [timed(entry) for entry in entries]) != ours:
+            kind = self._reader.kind
+            body = kind.new(claim.name, claim.namespace, uid=claim.uid) | {
+                "status": {"devices": devices}
+            }
+            await self._api.apply(f"{kind.path(claim.namespace, claim.name)}/status", body, DRIVER)
+
+
+def _condition(kind: str, holds: bool, reason: str, message: str) -> Json:
+    return {"type": kind, "status": str(holds), "reason": reason, "message": message}

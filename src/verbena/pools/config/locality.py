@@ -1,0 +1,37 @@
+"""The `locality` map: rail names, and what to publish in place of what sysfs says."""
+
+from verbena.documents import Mapping
+from verbena.pools.config import keys, shapes
+from verbena.pools.config.fields import Fields, quote
+from verbena.pools.spec import Locality
+
+_LONGEST = 64  # Of a device attribute's value
+
+
+def read(fields: Fields) -> dict[str, Locality]:
+    node = fields.get("locality")
+    if not isinstance(node, Mapping):
+        if node is not None:
+            fields.wrong_type("locality", node, "a mapping from PCI addresses or interface names")
+        return {}
+    found = {}
+    for name, entry in node.entries.items():
+        if not isinstance(entry, Mapping):
+            fields.wrong_type(f"{quote(name)} in locality", entry, "a mapping, such as {rail: a}")
+            continue
+        each = Fields(entry, fields.report, name)
+        each.check_keys(keys.LOCALITY)
+        found[shapes.address(name.strip()) or name.strip()] = Locality(
+            rail=_text(each, "rail"),
+            pcie_root=_text(each, "pcieRoot"),
+            pcie_switch=_text(each, "pcieSwitch"),
+            numa_node=each.number("numaNode", 1023),
+        )
+    return found
+
+
+def _text(fields: Fields, key: str) -> str | None:
+    if len((text := fields.text(key)).encode()) > _LONGEST:
+        message = f"{key} has over {_LONGEST} bytes."
+        fields.refuse("bad-value", fields.line(key), message, "Shorten it.")
+    return text or None

@@ -1,0 +1,190 @@
+"""Prepare, attach and unprepare on the fake kernel, with a stand-in for the API server."""
+
+import asyncio
+import itertools
+
+import httpx2
+import pytest
+
+from tests.attach.fake import ETH, IB, Crash
+from tests.attach.fake_netns import Handle
+from tests.attach.rig import Rig
+from verbena.cnierror import CniError
+from verbena.dra import names
+from verbena.dra.claims import Claims
+from verbena.dra.plugin import Plugin
+from verbena.dra.preparer import Preparer
+from verbena.dra.reading import Reader
+from verbena.dra.sandboxes import Sandboxes
+from verbena.grants.grant import Grant, Terms
+from verbena.grants.holds import Holds
+from verbena.grants.offers import Offer, PoolOffer
+from verbena.ipam import Ipam
+from verbena.journal.folder import StateFolder
+from verbena.kube.api import Api
+from verbena.kubelet.proto import dra_pb2 as pb
+from verbena.linux import files
+from verbena.linux.host import Host
+
+POOL, NODE = "dra:example.com/vf", "/dev/infiniband/uverbs1"
+OFFER = Offer(terms=Terms(), grant=Grant(nodes={NODE: NODE}))
+POOLS = {POOL: PoolOffer(resource=POOL, devices={ETH: OFFER, IB: OFFER})}
+ATTACHING = {"vlan": 100, "mtu": 9000, "ipam": {"type": "lease"}}
+
+
+class Driver:
+    def __init__(self, rig):
+        self.rig, self.stored = rig, {}
+        self.restart()
+
+    def restart(self):
+        rig = self.rig
+        rig.restart()
+        self.holds = Holds()
+        self.claims = Claims(rig.host, StateFolder(rig.host), self.holds)
+        self.claims.offered(POOLS, {})
+        self.sandboxes = Sandboxes(
+            self.claims, rig.attacher, Ipam(Host("/")), str(rig.ipam), lambda *_: None
+        )
+
+    def allocate(self, name, device=ETH, parameters=None):
+        result = {
+            "request": "r",
+            "driver": "verbena.dev",
+            "pool": "n/vf.example.com",
+            "device": names.device_name(device),
+        }
+        config = [
+            {"source": "FromClass", "opaque": {"driver": "verbena.dev", "parameters": parameters}}
+        ]
+        devices = {"results": [result], "config": config if parameters is not None else []}
+        users = [{"resource": "pods", "name": f"pod-{name}", "uid": "p"}]
+        metadata = {"name": name, "namespace": "team", "uid": f"uid-{name}"}
+        self.stored[name] = {
+            "metadata": metadata,
+            "status": {"allocation": {"devices": devices}, "reservedFor": users},
+        }
+
+    def call(self, method, *claims):
+        def answer(request):
+            found = self.stored.get(request.url.path.rpartition("/")[2])
+            return httpx2.Response(200 if found else 404, json=found or {})
+
+        async def run():
+            client = httpx2.AsyncClient(
+                base_url="http://api", transport=httpx2.MockTransport(answer)
+            )
+            reader = Reader(Api(client, ""), "n", "v1")
+            reader.pools = POOLS
+            reader.described = {
+                POOL: {ETH: {"kind": "vf"}, IB: {"kind": "vf", "linkLayer": "InfiniBand"}}
+            }
+            preparer = Preparer(
+                self.rig.host, self.claims, reader, self.sandboxes.release, lambda _: None
+            )
+            plugin = Plugin(self.rig.host, self.claims, preparer, lambda *_: None)
+            asked = [pb.Claim(namespace="team", name=name, uid=f"uid-{name}") for name in claims]
+            return await getattr(plugin, f"_{method}")(pb.ClaimsRequest(claims=asked))
+
+        answers = asyncio.run(run()).claims
+        return [answers[f"uid-{name}"].error for name in claims]
+
+    def hook(self, name, pod=None, device=ETH, nodes=NODE):
+        with Handle(self.rig.kernel, pod or self.rig.pod) as sandbox:
+            self.sandboxes.hook({"claim": f"uid-{name}", "device": device, "nodes": nodes}, sandbox)
+
+    def specs(self):
+        return list(self.rig.host.path("/var/run/cdi").glob("*"))
+
+    def assert_clean(self):
+        self.rig.assert_clean()
+        assert not (self.claims.files.names() or self.specs() or list(self.holds))
+
+
+@pytest.fixture
+def driver(tmp_path, monkeypatch):
+    return Driver(Rig(tmp_path, monkeypatch))
+
+
+def test_a_kill_at_every_step_leaks_nothing(driver, monkeypatch):
+    kernel, write = driver.rig.kernel, files.replace
+    monkeypatch.setattr(files, "replace", lambda *a, **k: kernel.step("write") or write(*a, **k))
+    driver.allocate("a", parameters=ATTACHING)
+
+    def check(errors):
+        assert errors == [""]
+
+    stages = (
+        lambda: check(driver.call("prepare", "a")),
+        lambda: driver.hook("a"),
+        lambda: check(driver.call("unprepare", "a")),
+    )
+    for fatal in itertools.count(1):
+        kernel.steps.clear()
+
+        def fault(step, fatal=fatal):
+            if len(kernel.steps) == fatal:
+                raise Crash
+
+        kernel.fault, crashes = fault, 0
+        for stage in stages:
+            try:
+                stage()
+            except Crash:
+                crashes += 1
+                driver.restart()
+                driver.rig.sweep()
+                stage()  # As kubelet and the shim do
+            if stage is stages[1]:
+                assert driver.rig.pod.link("net1").mtu == 9000 and len(driver.rig.leases()) == 1
+        driver.assert_clean()
+        if not crashes:
+            break
+    assert fatal > 20
+
+
+def test_a_second_owner_is_refused_and_the_others_in_its_call_are_served(driver):
+    driver.allocate("a"), driver.allocate("b"), driver.allocate("c", IB)
+    assert driver.call("prepare", "a") == driver.call("prepare", "a") == [""]
+    driver.restart()
+    second, unknown, fine = driver.call("prepare", "b", "absent", "c")
+    assert second == f"claim team/b: {ETH} is held by claim team/a of pod pod-a"
+    assert "is not allocated" in unknown and not fine
+    del driver.stored["a"]  # Kubelet lost track of it, and no process of its pod is left.
+    assert driver.call("prepare", "b") == [""]
+    assert driver.call("unprepare", "a", "b", "c") == ["", "", ""]
+    driver.assert_clean()
+
+
+def test_one_sandbox_at_a_time_has_the_interface(driver):
+    kernel, first = driver.rig.kernel, driver.rig.pod
+    driver.allocate("a", IB, {"addresses": ["192.0.2.9/24"]})
+    driver.call("prepare", "a")
+    for _ in range(2):
+        driver.hook("a", device=IB)
+    assert kernel.devices[IB].rdma_space is first and len(first.addresses) == 1
+    with pytest.raises(CniError, match="has its old device nodes"):
+        driver.hook("a", device=IB, nodes="/dev/infiniband/uverbs7")
+    with pytest.raises(CniError, match="hostNetwork"):
+        driver.hook("a", kernel.host, IB)
+    second = kernel.sandbox("b")
+    with pytest.raises(CniError, match="attached to another pod"):
+        driver.hook("a", second, IB)
+    kernel.destroy(first)
+    driver.hook("a", second, IB)
+    assert second.link("net1").device == IB
+    driver.call("unprepare", "a")
+    with pytest.raises(CniError, match="no prepared claim"):
+        driver.hook("a", second, IB)
+    assert second.link("net1") is None and not driver.rig.book.all()
+
+
+def test_an_unreadable_record_keeps_its_cdi_file_until_it_is_prepared_again(driver):
+    driver.allocate("a")
+    driver.call("prepare", "a")
+    (name,) = driver.claims.files.names()
+    (driver.claims.files.folder / name).write_text("{")
+    driver.restart()
+    assert driver.specs() and driver.claims.unreadable == [name]
+    assert driver.call("prepare", "a") == [""] and not driver.claims.unreadable
+    assert driver.claims.files.read(name)[0].items[0].device == ETH

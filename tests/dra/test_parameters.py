@@ -1,0 +1,72 @@
+import json
+
+import pytest
+
+from verbena.dra import ClaimError
+from verbena.dra.parameters import Entry, Parameters, Target
+
+VF = Target("0000:3b:00.2", is_vf=True, infiniband=False, siblings=0, pool_class="vf.example.com")
+HOST_LOCAL = {"type": "host-local", "subnet": "192.0.2.0/24"}
+
+
+def network(own, of_class=None, target=VF, definition=None):
+    entries = [Entry("class", of_class or {}, True), Entry("claim", own, False)]
+    return Parameters(entries, "team").network(target, definition and json.dumps(definition))
+
+
+def test_the_claim_wins_over_its_class_and_both_over_a_named_network():
+    definition = {
+        "plugins": [{"type": "sriov", "MTU": 1500, "vlan": 1, "trust": "on"}, {"type": "rdma"}]
+    }
+    ipam = HOST_LOCAL | {"dataDir": "/run/ipam"}
+    found = network(
+        {"mtu": 9000}, {"mtu": 4000, "vlan": 2, "network": "x/a", "ipam": ipam}, VF, definition
+    )
+    assert (found.plan.mtu, found.plan.vf.vlan.id, found.plan.vf.trust) == (9000, 2, True)
+    assert (found.ipam, json.loads(found.config)["name"]) == ("host-local", "a")
+
+
+@pytest.mark.parametrize(
+    ("own", "text"),
+    [
+        ({"vlan": 5000}, "claim.vlan is 5000"),
+        ({"MTU": 9000}, "claim.MTU is unknown; did you mean mtu?"),
+        (
+            {"pkey": "0x21"},
+            "claim.pkey is not supported in claims yet; attach this network through Multus",
+        ),
+        ({"interface": "../x"}, "claim.interface is"),
+        ({"addresses": ["192.0.2.1/24", "192.0.2.2"]}, "claim.addresses[1] must be"),
+        ({"routes": [{"dst": "::/0", "gw": "192.0.2.1"}]}, "claim.routes[0] must be"),
+        ({"ipam": HOST_LOCAL | {"dataDir": "/etc"}}, "claim.ipam may not have dataDir"),
+        ({"ipam": {"type": "bridge"}}, "claim.ipam may be host-local"),
+        ({"ipam": {"type": "../../sh"}}, "claim.ipam.type is"),
+        ({"network": "other/a"}, "claim.network is in another namespace"),
+        ([], "claim must be an object"),
+    ],
+)
+def test_a_bad_value_is_refused_with_its_path(own, text):
+    with pytest.raises(ClaimError) as refused:
+        network(own)
+    assert str(refused.value).startswith(text)
+
+
+@pytest.mark.parametrize(
+    ("own", "target", "definition", "text"),
+    [
+        ({"vlan": 1}, VF._replace(infiniband=True), None, "is for Ethernet"),
+        ({"vlan": 1}, VF._replace(is_vf=False), None, "claim.vlan is a setting of VFs"),
+        ({"interface": "a"}, VF._replace(siblings=1), None, "only one device"),
+        ({"network": "a"}, VF, {"type": "macvlan"}, "must have the one plugin sriov"),
+        ({"network": "a"}, VF, {"type": "sriov", "vlan": "x"}, "network team/a: vlan is"),
+        (
+            {"network": "a"},
+            VF._replace(infiniband=True),
+            {"type": "ib-sriov", "pkey": "0x2"},
+            "has a pkey",
+        ),
+    ],
+)
+def test_what_does_not_suit_the_device_is_refused(own, target, definition, text):
+    with pytest.raises(ClaimError, match=text):
+        network(own, None, target, definition)
