@@ -133,7 +133,6 @@ def test_a_kill_at_every_step_leaks_nothing(driver, monkeypatch):
             except Crash:
                 crashes += 1
                 driver.restart()
-                driver.rig.sweep()
                 stage()  # As kubelet and the shim do
             if stage is stages[1]:
                 assert driver.rig.pod.link("net1").mtu == 9000 and len(driver.rig.leases()) == 1

@@ -159,13 +159,13 @@ def test_the_simulated_host_agrees_with_the_kernel(vm, tmp_path):
     vm.hardware.wait_links("pf0v0", "pf0v1", "pf0v2")
     vm.hardware.add_rxe("pf0", "pf0v0", "pf0v1", "pf0v2")
     vm.shell("""
+        for n in 0 1 2 3; do rdma dev set rxe$n name rdma$n; done
         ip netns add pod
         ip link set pf0v1 netns pod
         ip link set pf0v2 netns pod
         ip -n pod link set pf0v1 up
-        rdma dev set rxe3 netns pod
+        rdma dev set rdma3 netns pod
     """)
-    vm.shell("for n in 0 1 2; do rdma dev set rxe$n name rdma$n; done")
     state = "/sys/class/infiniband/rdma2/ports/1/state"
     wait_for(lambda: "ACTIVE" in vm.read(state), 60, "the moved netdev's link")
     adapters = [igb(0, vfs=3, rdma=True, issm=False), igb(1, vfs=2, vfio=[0], unbound=[1])]

@@ -79,7 +79,7 @@ class Sandboxes:
             forget()
 
     def _entries(self, uid: str, device: str) -> Iterable[Entry]:
-        entries = self._attacher.book.holding(device)
+        entries = (e for e in self._attacher.book.all() if e.record.plan.device == device)
         return [e for e in entries if e.record.owner.container_id.startswith(_owner_prefix(uid))]
 
     def _attach(
@@ -92,6 +92,10 @@ class Sandboxes:
         path: str,
     ) -> Link:
         kernel = self._attacher.kernel
+        # What a killed agent left half done may still have the interface's name.
+        for entry in self._entries(claim.uid, item.device):
+            if not entry.in_force:
+                self._attacher.detach(entry.record.owner, entry.record.plan.plugin, sandbox)
         interface = network.interface or next(
             name
             for n in range(1, 10_000)
