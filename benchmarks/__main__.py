@@ -3,7 +3,7 @@
 import importlib
 import sys
 
-AREAS = ("agent", "events", "cni", "controller", "allocator", "dra")
+AREAS = ("agent", "events", "cni", "controller", "allocator", "dra", "doctor")
 
 
 def main() -> int:

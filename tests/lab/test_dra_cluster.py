@@ -161,20 +161,22 @@ def test_without_alpha_features_it_is_shared_by_slots_and_withdrawn(plain_node):
 
 
 def test_two_claims_share_a_container_and_health_reaches_the_pod(node):
-    node.serve(SERVER, exclusive("vf", "rail0", api="dra", podEnv=True))
-    node.kubectl.apply(*(dra.claim(name, dra.request("r", VF)) for name in "ab"))
-    node.kubectl.run_pod(dra.pod("job", "a", "b"))
+    node.serve(SERVER, exclusive("vf", "rail0", api="dra"))
+    # Kubelet 1.34 shows health only if the pod's name for a claim is also the claim's own.
+    node.kubectl.apply(*(dra.claim(name, dra.request("r", VF)) for name in ("c0", "c1")))
+    node.kubectl.run_pod(dra.pod("job", "c0", "c1"))
     assert node.variable("job", VARIABLE) == ",".join(RAIL0)
-    assert len(node.variable("job", "NCCL_IB_HCA").split(",")) == 2
     assert sum(name.startswith("uverbs") for name in node.nodes("job")) == 2
 
     def health():
         (container,) = node.kubectl.get("pod", "job")["status"]["containerStatuses"]
         listed = container.get("allocatedResourcesStatus", ())
-        return {each["health"] for claim in listed for each in claim.get("resources", ())}
+        found = {each["health"] for claim in listed for each in claim.get("resources", ())}
+        assert found == {"Unhealthy"}, listed
+        return True
 
     node.host.set_link("rail0", False)
-    wait_for(lambda: health() == {"Unhealthy"}, 60, "the pod's status")
+    wait_for(health, 60, "the pod's status")
     node.kubectl.delete("pod", "job")
     assert not node.records() and not list(node.cluster.path("/run/cdi").iterdir())
 

@@ -193,8 +193,6 @@ def test_the_simulated_host_agrees_with_the_kernel(vm, tmp_path):
     for path in paths:
         if path.endswith("/gids/0"):  # Its second half comes from a random MAC address.
             real[path], shown[path] = real[path][:19], shown[path][:19]
-    for ours, theirs in zip(shown["devices"], real["devices"], strict=True):
-        assert ours == theirs
     assert shown == real
 
 

@@ -20,7 +20,11 @@ NO_GUID = ":".join(["ff"] * 8)
 
 def is_userspace(function: Function) -> bool:
     """Whether it is bound for DPDK or a virtual machine, and so has nothing to move."""
-    return "vfio" in (function.driver or "") or function.driver in _USERSPACE_DRIVERS
+    return is_userspace_driver(function.driver)
+
+
+def is_userspace_driver(driver: str | None) -> bool:
+    return "vfio" in (driver or "") or driver in _USERSPACE_DRIVERS
 
 
 def usable_function(kernel: Kernel, plan: Plan, device: str) -> Function:

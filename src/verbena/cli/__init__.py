@@ -18,6 +18,9 @@ COMMANDS = (
     "opensm-writer",
     "guids",
     "fit",
+    "check",
+    "doctor",
+    "why",
 )
 
 

@@ -28,6 +28,17 @@ multus_namespace_option = click.option(
 )
 
 
+pod_namespace_option = click.option("-n", "--namespace", help="Default: the kubeconfig's.")
+
+image_option = click.option(
+    "--image",
+    help=(
+        "An image with Verbena in it. The node is then examined from a privileged pod, which is "
+        "deleted afterwards."
+    ),
+)
+
+
 def cluster_options(function: Callable[..., T]) -> Callable[..., T]:
     kubeconfig = click.option(
         "--kubeconfig",

@@ -8,13 +8,13 @@ from typing import NoReturn
 import click
 import msgspec
 
-from verbena.findings import Finding, InputError, worst_first
+from verbena.findings import Finding, InputError, has_errors, worst_first
 from verbena.linux.host import Host
 
 _COLOURS = {"error": "red", "warning": "yellow", "info": "cyan"}
 
 
-def _host(ctx: click.Context, param: click.Parameter, root: str) -> Host:
+def to_host(ctx: click.Context, param: click.Parameter, root: str) -> Host:
     host = Host(root)
     if not host.path("/sys").is_dir():
         raise click.BadParameter(
@@ -29,7 +29,8 @@ host_option = click.option(
     default="/",
     show_default=True,
     type=click.Path(exists=True, file_okay=False),
-    callback=_host,
+    envvar="VERBENA_HOST_ROOT",
+    callback=to_host,
     help="Where the host's sys, dev, proc and var are.",
 )
 
@@ -68,8 +69,26 @@ def print_findings(findings: Iterable[Finding], *, err: bool = False) -> None:
         where = " ".join(dict.fromkeys(filter(None, (finding.place, finding.subject))))
         if finding.subject == finding.file:
             where = finding.place
-        click.echo(f"{label} [{finding.code}] {where}", err=err)
-        click.echo(f"  {finding.message}\n  fix: {finding.fix}", err=err)
+        click.echo(f"{label} [{finding.code}] {_printable(where)}", err=err)
+        click.echo(f"  {_printable(finding.message)}\n  fix: {_printable(finding.fix)}", err=err)
+
+
+def report(
+    findings: Sequence[Finding], output: str, lines: Sequence[str] = (), **more: object
+) -> int:
+    """Print `lines` and the findings, or one JSON document, and return the exit status."""
+    if output == "json":
+        print_json({"findings": worst_first(findings), **more})
+    else:
+        for line in lines:
+            click.echo(_printable(line))
+        print_findings(findings)
+    return int(has_errors(findings))
+
+
+def _printable(text: str) -> str:
+    """Pods and logs supply some of it, and must not get to control the terminal."""
+    return "".join(each if each.isprintable() else " " for each in text)
 
 
 def run(command: click.Command) -> NoReturn:

@@ -25,12 +25,12 @@ _SUBFUNCTION = re.compile(r"\w+\.sf\.(\d+)")
 _INNER_DEVICE = re.compile(r"virtio\d+|\w+\.(?!sf\.)[\w-]+\.\d+")
 
 
-def scan(host: Host, *, ddp: bool = False) -> Inventory:
+def scan(host: Host, *, ddp: bool = False, sysfs: Sysfs | None = None) -> Inventory:
     """What the host has now. Blocks, and does not fail for a file or a device that does.
 
     With `ddp`, a live host is also asked for DDP profiles, which may start `ddptool`.
     """
-    sysfs = Sysfs(host)
+    sysfs = sysfs or Sysfs(host)
     devices = _Scan(host, sysfs).devices()
     if ddp and host.live:
         devices = _with_ddp_profiles(devices)

@@ -51,7 +51,7 @@ async def assignments(host: Host) -> Assignments:
     if files.identity(socket) != kubelet:
         listed = None  # It restarted meanwhile, so which run answered is unknown.
     return Assignments(
-        listed=listed, recorded=_recorded(host), kubelet=str(kubelet), asked_at=asked_at
+        listed=listed, recorded=recorded(host), kubelet=str(kubelet), asked_at=asked_at
     )
 
 
@@ -71,7 +71,7 @@ async def _listed(host: Host) -> dict[Key, str] | None:
     }
 
 
-def _recorded(host: Host) -> dict[Key, str]:
+def recorded(host: Host) -> dict[Key, str]:
     try:
         checkpoint = msgspec.json.decode(host.path(CHECKPOINT).read_bytes(), type=_Checkpoint)
     except (OSError, msgspec.DecodeError):

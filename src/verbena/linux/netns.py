@@ -80,9 +80,9 @@ class Namespace:
     def rdma(self) -> RdmaDevices:
         return RdmaDevices(self._netlink(NETLINK_RDMA), self._entered)
 
-    def socket(self, family: int) -> socket.socket:
+    def socket(self, family: int, kind: int = socket.SOCK_DGRAM) -> socket.socket:
         with self._entered():
-            return socket.socket(family, socket.SOCK_DGRAM)
+            return socket.socket(family, kind)
 
     def configure(self, ifname: str, settings: dict[str, int]) -> None:
         """Set an interface's sysctls, named as in "ipv4/arp_notify". Absent ones are skipped."""

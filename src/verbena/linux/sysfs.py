@@ -28,16 +28,24 @@ class Sysfs:
 
     def __init__(self, host: Host) -> None:
         self.root = str(host.root).rstrip("/")
+        self.visited: set[str] | None = None  # If set, it gets each path that is looked at.
         self._links: dict[str, str | None] = {}
 
     def folder(self, path: str) -> "Folder":
         """The folder at the host's `path`; empty if there is none."""
         return Folder(self, self.resolve("", path), set())
 
+    def at(self, path: str) -> str:
+        """Where this process finds the host's `path`."""
+        if self.visited is not None:
+            self.visited.add(path)
+        return self.root + path
+
     def readlink(self, path: str) -> str | None:
         if path not in self._links:
             try:
                 self._links[path] = os.readlink(self.root + path)
+                self.at(path)
             except (OSError, ValueError):
                 self._links[path] = None
         return self._links[path]
@@ -90,7 +98,7 @@ class Folder:
         return Folder(self._sysfs, self._sysfs.resolve(self.path, path), set())
 
     def exists(self) -> bool:
-        return os.path.isdir(self._sysfs.root + self.path)
+        return os.path.isdir(self._sysfs.at(self.path))
 
     def names(self, field: str | None = None) -> Set[str]:
         """The entries, in no order. The folder is listed only once."""
@@ -100,7 +108,7 @@ class Folder:
 
     def _list(self, field: str | None) -> dict[str, bool]:
         try:
-            with os.scandir(self._sysfs.root + self.path or "/") as entries:
+            with os.scandir(self._sysfs.at(self.path) or "/") as entries:
                 is_link = {entry.name: entry.is_symlink() for entry in entries}
         except (OSError, ValueError) as error:  # ValueError is for a NUL in the path.
             if field and getattr(error, "errno", None) not in _GONE:
@@ -125,11 +133,11 @@ class Folder:
         """Parse a file's stripped text. `parse` raises ValueError for garbage."""
         try:
             try:
-                descriptor = os.open(f"{self._sysfs.root}{self.path}/{name}", _OPEN)
+                descriptor = os.open(self._sysfs.at(f"{self.path}/{name}"), _OPEN)
             except OSError as error:
                 if error.errno != errno.ELOOP:
                     raise
-                descriptor = os.open(self._sysfs.root + self.child(name).path, _OPEN)
+                descriptor = os.open(self._sysfs.at(self.child(name).path), _OPEN)
             try:
                 return parse(os.read(descriptor, _PAGE).decode().strip())
             finally:

@@ -101,6 +101,10 @@ def templated(source: Source) -> Iterator[Pod]:
             yield replace(found, name=f"{prefix}-{index}" if count > 1 else prefix)
 
 
+def pod_templates(source: Source) -> list[tuple[Step, ...]]:
+    return [path for path, _ in _templates(source.data, (), 1)]
+
+
 def _templates(
     value: Any, path: tuple[Step, ...], count: int
 ) -> Iterator[tuple[tuple[Step, ...], int]]:

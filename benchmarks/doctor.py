@@ -1,0 +1,63 @@
+"""`doctor log` on a gigabyte, and `check` on 10,000 objects."""
+
+import itertools
+import subprocess
+import tempfile
+import time
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+import yaml
+
+from benchmarks.result import Result
+from lab import manifests
+from lab.controller import VERBENA
+
+OBJECTS = 10_000
+
+_NOISE = (
+    b"worker-0:71:140 [3] NCCL INFO Channel 02/0 : 3[3] -> 11[3] [send] via NET/IB/3/GDRDMA\n"
+    b"2026-01-02T03:04:05Z step 1200 | loss 2.3141 | 41211 tokens/s\n"
+)
+_MEGABYTE = _NOISE * (2**20 // len(_NOISE) + 1)
+
+
+def measure() -> Iterator[Result]:
+    _, small = _log(10)
+    seconds, large = _log(1024)
+    name = f"peak memory for a 1 GiB log, read in {seconds:.0f} s"
+    yield Result(name, large, "MiB", 1.2, ("for 10 MiB", small))
+    with tempfile.TemporaryDirectory() as folder:
+        file = Path(folder, "objects.yaml")
+        file.write_text(yaml.dump_all(_objects(), Dumper=yaml.CSafeDumper))
+        seconds, _ = _run(["check", str(file)], (), "nad-missing")
+    yield Result(f"check on {OBJECTS} objects", seconds, "s", 10)
+
+
+def _log(megabytes: int) -> tuple[float, float]:
+    blocks = itertools.chain(itertools.repeat(_MEGABYTE, megabytes), [b"Couldn't allocate MR\n"])
+    return _run(["doctor", "log", "-"], blocks, "memlock")
+
+
+def _objects() -> Iterator[manifests.Object]:
+    """The last pod's network is missing."""
+    for number in range(OBJECTS // 10):
+        yield manifests.network(f"net{number}", {"type": "sriov", "vlan": 7}, "example.com/vf")
+    for number in range(OBJECTS * 9 // 10):
+        network = f"net{number // 9}" if number < OBJECTS * 9 // 10 - 1 else "nett1"
+        annotations = {"k8s.v1.cni.cncf.io/networks": network}
+        yield manifests.pod(f"job{number}", {"example.com/vf": 1}, annotations=annotations)
+
+
+def _run(words: list[str], blocks: Iterable[bytes], expected: str) -> tuple[float, float]:
+    """Seconds, and peak memory in MiB."""
+    start, pipe = time.monotonic(), subprocess.PIPE
+    with subprocess.Popen([VERBENA, *words, "-o", "json"], stdin=pipe, stdout=pipe) as process:
+        assert process.stdin and process.stdout
+        process.stdin.writelines(blocks)
+        process.stdin.flush()
+        # Not getrusage: a child's peak there starts from its parent's.
+        status = Path(f"/proc/{process.pid}/status").read_text()
+        process.stdin.close()
+        assert expected.encode() in process.stdout.read()
+    return time.monotonic() - start, int(status.partition("VmHWM:")[2].split()[0]) / 1024

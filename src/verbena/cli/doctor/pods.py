@@ -1,0 +1,152 @@
+"""`verbena doctor pod` and `verbena doctor pair`. They load an HTTP client only when they run."""
+
+import contextlib
+import os
+import sys
+from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING, Any
+
+import click
+import msgspec
+
+from verbena.cli.cluster import asking, cluster_options, image_option, pod_namespace_option
+from verbena.cli.common import host_option, output_option, report
+from verbena.doctor.pod import examine, rails
+from verbena.doctor.probe import Question, answering
+from verbena.findings import Finding, Severity, has_errors
+from verbena.linux.host import Host
+
+if TYPE_CHECKING:
+    from verbena.doctor.visit import Json, Nodes
+
+_container_option = click.option(
+    "-c", "--container", metavar="NAME", help="Default: the first that has devices."
+)
+# A laptop may have no /sys, which --host-root would demand.
+_root_option = click.option(
+    "--host-root",
+    "root",
+    default="/",
+    envvar="VERBENA_HOST_ROOT",
+    help="Where this machine's proc is, if it is the pod's node.",
+)
+
+
+@contextlib.contextmanager
+def reaching(
+    names: Sequence[str],
+    namespace: str | None,
+    image: str | None,
+    kubeconfig: str | None,
+    context: str | None,
+) -> Iterator[tuple["Nodes", list["Json"]]]:
+    from verbena.doctor.visit import Nodes, agents, fetch_pod
+    from verbena.kube.api import ApiError
+    from verbena.kube.connection import connect
+    from verbena.kube.kubectl import Kubectl
+
+    async def ask() -> tuple["Nodes", list["Json"]]:
+        async with connect(kubeconfig, context) as api:
+            pods, found = [await fetch_pod(api, name, namespace) for name in names], {}
+            with contextlib.suppress(ApiError):  # On the pod's own node, no agent is needed.
+                found = {} if image else await agents(api)
+            return Nodes(
+                Kubectl(kubeconfig, context), found, image, namespace or api.namespace
+            ), pods
+
+    nodes, pods = asking(ask())
+    with nodes:
+        yield nodes, pods
+
+
+def _own_host(root: str) -> Host | None:
+    return Host(root) if sys.platform == "linux" and os.geteuid() == 0 else None
+
+
+@click.command()
+@click.argument("name", metavar="POD")
+@_container_option
+@pod_namespace_option
+@_root_option
+@image_option
+@cluster_options
+@output_option
+def pod(name: str, container: str | None, root: str, output: str, **access: Any) -> int:
+    """Examine a running pod from its node."""
+    from verbena.doctor.visit import Visit
+
+    with reaching([name], **access) as (nodes, (found,)):
+        visit = Visit(found, container, _own_host(root), nodes)
+        seen = visit.inspect()
+    own, usable = rails(seen), [each.name for each in seen.adapters if not each.problem]
+    memlock = "unlimited" if seen.memlock is None else f"{seen.memlock // 1024} KiB"
+    lines = [
+        f"It sees {len(seen.adapters)} RDMA devices, and can open {', '.join(usable) or 'none'}.",
+        f"Locked memory: {memlock}, {'with' if seen.ipc_lock else 'without'} IPC_LOCK, as user "
+        f"{seen.user}.",
+        *map(str, own),
+    ]
+    return report(list(examine(visit.name, seen)), output, lines, container=seen, rails=own)
+
+
+@click.command()
+@click.argument("names", nargs=2, metavar="SERVER CLIENT")
+@click.option("--run", is_flag=True, help="Run ib_send_bw in both pods, on every rail.")
+@_container_option
+@pod_namespace_option
+@_root_option
+@image_option
+@cluster_options
+@output_option
+def pair(
+    names: tuple[str, str], run: bool, container: str | None, root: str, output: str, **access: Any
+) -> int:
+    """Examine the path between two running pods, on every rail."""
+    from verbena.doctor.pair import Pair, links
+    from verbena.doctor.visit import Visit
+
+    with reaching(names, **access) as (nodes, pods):
+        visits = [Visit(each, container, _own_host(root), nodes) for each in pods]
+        ends = [visit.inspect() for visit in visits]
+        findings = [f for v, end in zip(visits, ends, strict=True) for f in examine(v.name, end)]
+        (served, sent), both, lines = map(rails, ends), Pair(*visits), []
+        if len(served) != len(sent) or not served:
+            message = f"They have {len(served)} and {len(sent)} usable rails."
+            severity: Severity = "warning" if (served and sent) or has_errors(findings) else "error"
+            findings.append(
+                Finding(
+                    "link-mismatch",
+                    severity,
+                    " and ".join(names),
+                    message,
+                    "Give both pods the same networks.",
+                )
+            )
+        healthy, found = not has_errors(findings), links(served, sent)
+        for link in found:
+            link.commands = both.commands(link)
+            problems = list(both.examine(link))
+            findings += problems + (
+                list(both.run(link)) if run and healthy and not problems else []
+            )
+            speed = link.gigabits_per_second
+            lines += [
+                f"{link.server}  <-  {link.client}" + ("" if speed is None else f": {speed:g} Gb/s")
+            ]
+            lines += [f"  {command}" for command in link.commands]
+    lines += [] if run else ["No RDMA packet was sent; --run does that."]
+    return report(findings, output, lines, rails=found)
+
+
+@click.command(hidden=True)
+@click.argument("question")
+@host_option
+def probe(question: str, host: Host) -> None:
+    """For a doctor on another machine. It answers, then waits for its input to end."""
+    try:
+        asked = msgspec.json.decode(question, type=Question)
+    except msgspec.DecodeError as error:
+        raise click.UsageError(f"That is no question of this release: {error}.") from error
+    with answering(host, asked) as answer:
+        click.echo(msgspec.json.encode(answer))
+        sys.stdin.read()

@@ -1,0 +1,1 @@
+"""Following the links between pools, networks, pods and claims."""

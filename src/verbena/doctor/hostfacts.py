@@ -1,0 +1,132 @@
+"""What the doctor needs of a node besides its devices. None of it is secret."""
+
+import contextlib
+import os
+import re
+import tomllib
+from collections.abc import Iterator
+from typing import Any
+
+import msgspec
+
+from verbena import cdi
+from verbena.kubelet.assignments import recorded
+from verbena.linux.host import Host
+
+SAVED = "/verbena-facts.json"  # In a snapshot
+
+_CDI_FOLDERS = ("/etc/cdi", cdi.FOLDER)
+_RUNTIMES = ("containerd", "crio")
+# A process's name has at most 15 characters.
+_PLUGINS = {
+    "sriovdp": "sriov-network-device-plugin",
+    "k8s-rdma-shared": "k8s-rdma-shared-dev-plugin",
+}
+_MOST_BYTES = 16 << 20
+
+
+class CdiFile(msgspec.Struct):
+    path: str
+    kind: str = ""
+    nodes: dict[str, list[str]] = {}  # By device, as the host has them
+    problem: str | None = None
+
+
+class HostFacts(msgspec.Struct, kw_only=True):
+    """Snapshots store these values, so fields only get added."""
+
+    version: int = 1
+    runtime: str | None = None
+    memlock: int | None = None  # The runtime's, which containers inherit; None if unlimited
+    cdi_enabled: bool | None = None  # None if its config does not say
+    nri: bool = False
+    cdi_files: list[CdiFile] = []
+    rivals: list[str] = []
+    agent: bool = False
+    assigned: list[str] = []  # Devices that kubelet or the journal gives to a pod
+
+
+def gather(host: Host) -> HostFacts:
+    """Raises msgspec.DecodeError for a damaged snapshot."""
+    if not host.live and (saved := _text(host, SAVED)):
+        return msgspec.json.decode(saved, type=HostFacts)
+    processes = dict(_processes(host))
+    runtime = next((name for name in _RUNTIMES if name in processes), None)
+    limits = _text(host, f"/proc/{processes[runtime]}/limits") if runtime else ""
+    memlock = re.search(r"Max locked memory\s+(\d+)", limits)
+    journal = (name.partition("--")[0] for name in _names(host, "/var/lib/verbena/attachments"))
+    return HostFacts(
+        runtime=runtime,
+        memlock=int(memlock[1]) if memlock else None,
+        cdi_enabled=_cdi_enabled(host, processes.get("containerd")) if runtime != "crio" else True,
+        nri=host.path("/var/run/nri/nri.sock").exists(),
+        cdi_files=[
+            _cdi_file(host, f"{folder}/{name}")
+            for folder in _CDI_FOLDERS
+            for name in _names(host, folder)
+            if name.endswith((".json", ".yaml"))
+        ],
+        rivals=[title for name, title in _PLUGINS.items() if name in processes],
+        agent="agent.sock" in _names(host, "/var/run/verbena"),
+        assigned=sorted({*(key.device for key in recorded(host)), *journal}),
+    )
+
+
+def _names(host: Host, folder: str) -> list[str]:
+    with contextlib.suppress(OSError):
+        return sorted(os.listdir(host.path(folder)))
+    return []
+
+
+def _text(host: Host, path: str) -> str:
+    with contextlib.suppress(OSError, ValueError):
+        if (file := host.path(path)).is_file():
+            with file.open(errors="replace") as stream:
+                return stream.read(_MOST_BYTES)
+    return ""
+
+
+def _processes(host: Host) -> Iterator[tuple[str, str]]:
+    """The lowest PID of each name comes last, since that is the node's own and not a pod's."""
+    for pid in sorted(filter(str.isdecimal, _names(host, "/proc")), key=int, reverse=True):
+        yield _text(host, f"/proc/{pid}/comm").strip(), pid
+
+
+def _cdi_enabled(host: Host, pid: str | None) -> bool | None:
+    given = re.search("\0(?:--config|-c)[=\0]([^\0]+)", _text(host, f"/proc/{pid}/cmdline"))
+    with contextlib.suppress(tomllib.TOMLDecodeError, AttributeError):
+        config = tomllib.loads(_text(host, given[1] if given else "/etc/containerd/config.toml"))
+        for plugin in config.get("plugins", {}).values():
+            if "enable_cdi" in plugin:
+                return bool(plugin["enable_cdi"])
+        return True if config.get("version") == 3 else None  # Only containerd 2 reads version 3.
+    return None
+
+
+def _cdi_file(host: Host, path: str) -> CdiFile:
+    import yaml  # Most nodes have no CDI file to read.
+
+    try:
+        text = _text(host, path)
+        spec: Any = (
+            msgspec.json.decode(text)
+            if path.endswith(".json")
+            else yaml.load(text, yaml.BaseLoader)
+        )
+        nodes = {
+            str(device["name"]): [
+                str(node.get("hostPath") or node["path"])
+                for node in device.get("containerEdits", {}).get("deviceNodes") or ()
+            ]
+            for device in spec["devices"]
+        }
+        return CdiFile(path, str(spec["kind"]), nodes)
+    except (
+        msgspec.DecodeError,
+        yaml.YAMLError,
+        LookupError,
+        TypeError,
+        AttributeError,
+        RecursionError,
+    ):
+        return CdiFile(path, problem="it is not a CDI spec with a kind and devices")

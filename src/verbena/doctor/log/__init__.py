@@ -1,0 +1,1 @@
+"""Reading what perftest, NCCL and UCX have printed."""

@@ -1,0 +1,181 @@
+"""What is wrong inside a pod, and the rails on which it can do RDMA."""
+
+from collections.abc import Iterator
+from ipaddress import IPv6Address, ip_interface
+
+import msgspec
+
+from verbena.doctor import remedies
+from verbena.findings import Finding, Severity
+from verbena.linux.containers import Adapter, Container, Port
+from verbena.pools.explain import listing
+
+_HOPELESS, _TIGHT = 1 << 20, 1 << 30  # Of locked memory: for perftest, and for NCCL
+_PROVIDERS = {"mlx5": "mlx5", "mlx4": "mlx4", "rxe": "rxe", "irdma": "irdma", "bnxt_re": "bnxt_re"}
+_ROCE_HEADERS = 96
+
+
+class Rail(msgspec.Struct, frozen=True, kw_only=True, rename="camel"):
+    device: str
+    port: int
+    link_layer: str
+    interface: str | None = None
+    address: str | None = None  # With its prefix
+    gid_index: int | None = None
+    gid_kind: str | None = None  # IPv4, IPv6 or link-local
+    mtu: int | None = None  # The interface's
+    pkey: str | None = None
+
+    @property
+    def active_mtu(self) -> int | None:
+        """RoCE's, which the kernel derives from the interface's."""
+        return next(
+            (n for n in (4096, 2048, 1024, 512, 256) if self.mtu and n <= self.mtu - _ROCE_HEADERS),
+            None,
+        )
+
+    def __str__(self) -> str:
+        details = (
+            f"PKey {self.pkey}"
+            if self.pkey
+            else f"{self.interface} {self.address}, GID index {self.gid_index}, MTU {self.mtu}"
+        )
+        return f"{self.device}:{self.port} {details}"
+
+
+def rails(container: Container) -> list[Rail]:
+    return [
+        rail
+        for adapter in container.adapters
+        if not adapter.problem
+        for port in adapter.ports
+        if port.state == "ACTIVE"
+        for rail in _rails(container, adapter, port)
+    ]
+
+
+def examine(name: str, container: Container) -> Iterator[Finding]:
+    def found(code: str, severity: Severity, message: str, fix: str) -> Finding:
+        return Finding(code, severity, name, message, fix)
+
+    usable = [adapter for adapter in container.adapters if not adapter.problem]
+    if not usable:
+        seen = listing(f"{each.name} ({each.problem})" for each in container.adapters[:2])
+        message = (
+            f"It can open no RDMA device. It sees {seen}." if seen else "It sees no RDMA device."
+        )
+        fix = (
+            "Request a resource of an RDMA pool. In exclusive RDMA mode, the network must also "
+            "move the device."
+        )
+        yield found("no-device", "error", message, fix)
+        return
+    if stale := [each for each in container.adapters if "another device's" in (each.problem or "")]:
+        yield found(
+            "stale-cdi",
+            "error",
+            f"For {stale[0].name}, {stale[0].problem}.",
+            "Run `verbena doctor node`, and re-create the pod.",
+        )
+    if container.memlock is not None and container.memlock < _TIGHT and not container.ipc_lock:
+        message = (
+            f"It can lock only {remedies.size(container.memlock)}, and IPC_LOCK is not in effect "
+            f"for user {container.user}."
+        )
+        yield found(
+            "memlock",
+            "error" if container.memlock < _HOPELESS else "warning",
+            message,
+            remedies.MEMLOCK,
+        )
+    needed = {
+        p for adapter in usable for start, p in _PROVIDERS.items() if adapter.name.startswith(start)
+    }
+    if not container.library:
+        yield found(
+            "no-verbs-library",
+            "error",
+            "The image has no libibverbs in the usual places.",
+            remedies.LIBRARIES,
+        )
+    elif lacking := needed - {*container.providers}:
+        message = (
+            f"The image has no verbs provider for {listing(lacking)}, so programs will list no "
+            "device."
+        )
+        yield found("no-verbs-library", "error", message, remedies.LIBRARIES)
+    own = rails(container)
+    severity: Severity = "warning" if own else "error"
+    for adapter in usable:
+        if not any(port.state == "ACTIVE" for port in adapter.ports):
+            states = listing(port.state for port in adapter.ports)
+            yield found(
+                "port-down",
+                severity,
+                f"The port of {adapter.name} is {states}.",
+                "Raise its interface, or run `verbena doctor node` there.",
+            )
+        elif not any(rail.device == adapter.name for rail in own):
+            message = (
+                f"No interface of the pod is on {adapter.name}, so it has no RoCE v2 GID of its "
+                "own, and RDMA CM (-R) cannot work."
+            )
+            yield found(
+                "no-interface",
+                "warning",
+                message,
+                "Attach a network on that adapter: its VF, or macvlan.",
+            )
+    yield from (found(*each) for each in _variables(container, own))
+
+
+def _variables(container: Container, own: list[Rail]) -> Iterator[tuple[str, Severity, str, str]]:
+    fixed, hcas = (
+        container.variables.get("NCCL_IB_GID_INDEX", ""),
+        container.variables.get("NCCL_IB_HCA", "="),
+    )
+    wrong = [rail for rail in own if rail.gid_index is not None and str(rail.gid_index) != fixed]
+    if fixed.isdecimal() and wrong:
+        right = listing(f"{rail.gid_index} for {rail.interface}" for rail in wrong)
+        yield (
+            "gid-mismatch",
+            "error",
+            f"NCCL_IB_GID_INDEX is {fixed}, and the right index is {right}.",
+            "Remove that variable.",
+        )
+    if extra := remedies.taken_by_prefix(
+        hcas, (each.name for each in container.adapters if not each.problem)
+    ):
+        yield (
+            "hca-prefix",
+            "warning",
+            f"NCCL_IB_HCA also takes {listing(extra)}.",
+            f'Set it to "={hcas}".',
+        )
+
+
+def _rails(container: Container, adapter: Adapter, port: Port) -> Iterator[Rail]:
+    base = Rail(device=adapter.name, port=port.number, link_layer=port.link_layer)
+    if port.link_layer == "InfiniBand":
+        yield msgspec.structs.replace(base, pkey=port.pkey)
+        return
+    for interface in container.interfaces:
+        addresses = {ip_interface(each).ip: each for each in interface.addresses}
+        choices = []
+        for entry in (each for each in port.gids if each.type == "RoCE v2"):
+            gid = IPv6Address(entry.gid)
+            address = addresses.get(gid.ipv4_mapped or gid)
+            # Another pod's interface may have the same name, so only for link-local will that do.
+            if address or (gid.is_link_local and entry.netdev == interface.name):
+                kind = "IPv4" if gid.ipv4_mapped else "link-local" if gid.is_link_local else "IPv6"
+                choices.append((kind, entry.index, address or f"{gid}/64"))
+        if choices:
+            kind, index, address = min(choices)  # The kinds sort in order of preference.
+            yield msgspec.structs.replace(
+                base,
+                interface=interface.name,
+                address=address,
+                gid_index=index,
+                gid_kind=kind,
+                mtu=interface.mtu,
+            )

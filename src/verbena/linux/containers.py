@@ -1,0 +1,206 @@
+"""A running container's view of RDMA, taken from the node. Nothing of its image is run."""
+
+import contextlib
+import ctypes
+import errno
+import glob
+import os
+import re
+import signal
+from collections.abc import Iterator
+from pathlib import Path
+
+import msgspec
+
+from verbena.linux.host import Host
+from verbena.linux.netns import Namespace
+from verbena.linux.processes import pod_processes
+
+_IPC_LOCK = 1 << 14
+_CLONE_NEWCGROUP = 0x02000000
+_CLASS = "/sys/class/infiniband"
+_LIBRARIES = (
+    "/usr/lib/*-linux-gnu",
+    "/usr/lib64",
+    "/usr/lib",
+    "/lib64",
+    "/usr/local/lib*",
+    "/opt/*/lib",
+)
+_VARIABLES = ("NCCL_IB_HCA", "NCCL_IB_GID_INDEX", "LD_LIBRARY_PATH")
+_SECONDS = 20
+
+
+class Gid(msgspec.Struct):
+    index: int
+    gid: str
+    type: str
+    netdev: str
+
+
+class Port(msgspec.Struct):
+    number: int
+    state: str
+    link_layer: str
+    pkey: str
+    gids: list[Gid]
+
+
+class Adapter(msgspec.Struct):
+    name: str
+    problem: str | None  # Why it cannot be opened
+    ports: list[Port]
+
+
+class Interface(msgspec.Struct):
+    name: str
+    mtu: int
+    addresses: list[str]
+
+
+class Container(msgspec.Struct, kw_only=True):
+    user: int
+    ipc_lock: bool
+    memlock: int | None  # None if unlimited
+    variables: dict[str, str]
+    interfaces: list[Interface]
+    adapters: list[Adapter] = []
+    library: bool = False
+    providers: list[str] = []
+
+
+def find(host: Host, pod_uid: str, container_id: str) -> int | None:
+    """Its first process, if it runs on this host."""
+    for pid in sorted(pod_processes(host, pod_uid)):
+        with contextlib.suppress(OSError):
+            if container_id in (host.path("/proc") / f"{pid}/cgroup").read_text(errors="replace"):
+                return pid
+    return None
+
+
+def inspect(host: Host, pid: int) -> Container:
+    """Needs root. Raises OSError."""
+    proc = host.path("/proc") / str(pid)
+    status = dict(re.findall(r"(?m)^(\w+):\s*(.*)", (proc / "status").read_text(errors="replace")))
+    memlock = re.search(r"Max locked memory\s+(\d+)", (proc / "limits").read_text())
+    pairs = (
+        each.partition("=") for each in (proc / "environ").read_text(errors="replace").split("\0")
+    )
+    with Namespace.at(host, f"/proc/{pid}/ns/net") as network:
+        interfaces = [
+            Interface(link.name, link.mtu, sorted(map(str, network.ip.addresses(link.index))))
+            for link in network.links.all()
+        ]
+    # In a user namespace of its own, a capability does not lift the limit.
+    initial = (proc / "uid_map").read_text().split() == ["0", "0", "4294967295"]
+    container = Container(
+        user=int(status["Uid"].split()[1]),
+        ipc_lock=initial and bool(int(status["CapEff"], 16) & _IPC_LOCK),
+        memlock=int(memlock[1]) if memlock else None,
+        variables={name: value for name, _, value in pairs if name in _VARIABLES},
+        interfaces=interfaces,
+    )
+    reading, writing = os.pipe()
+    if (child := os.fork()) == 0:
+        try:
+            # The container's files are its author's: a link may lead anywhere, and a read may hang.
+            signal.alarm(_SECONDS)
+            confined = _enter(host, proc, status)
+            with open(writing, "wb") as pipe:
+                pipe.write(msgspec.json.encode(_look_around(container, confined)))
+        finally:
+            os._exit(0)
+    os.close(writing)
+    with open(reading, "rb") as pipe:
+        report = pipe.read()
+    os.waitpid(child, 0)
+    if not report:
+        raise OSError(errno.EIO, "its files cannot be read")
+    return msgspec.json.decode(report, type=Container)
+
+
+def _enter(host: Host, proc: Path, status: dict[str, str]) -> bool:
+    """Take the container's root, user and device cgroup, and say whether the last worked."""
+    confined = False
+    with contextlib.suppress(OSError):
+        with open(proc.with_name("1") / "ns/cgroup") as first:  # Paths are relative to ours.
+            ctypes.CDLL(None).setns(first.fileno(), _CLONE_NEWCGROUP)
+        groups = dict(line.split(":", 2)[1:] for line in (proc / "cgroup").read_text().splitlines())
+        path = f"/devices{groups['devices']}" if "devices" in groups else groups.get("", "/absent")
+        with open(host.path(f"/sys/fs/cgroup{path}/cgroup.procs"), "r+") as members:
+            members.write("0")
+        confined = True
+    os.chroot(proc / "root")
+    os.chdir("/")
+    os.setgroups([int(group) for group in status["Groups"].split()])
+    os.setgid(int(status["Gid"].split()[1]))
+    os.setuid(int(status["Uid"].split()[1]))
+    return confined
+
+
+def _look_around(container: Container, confined: bool) -> Container:
+    nodes = {_read(f"{path}/ibdev"): path for path in glob.glob(f"{_CLASS}_verbs/uverbs*")}
+    container.adapters = [
+        Adapter(name, _obstacle(nodes.get(name), confined), list(_ports(f"{_CLASS}/{name}")))
+        for name in sorted(map(os.path.basename, glob.glob(f"{_CLASS}/*")))
+    ]
+    own = filter(None, container.variables.get("LD_LIBRARY_PATH", "").split(":"))
+    folders = [*_LIBRARIES, *map(glob.escape, own)]
+    container.library = any(glob.glob(f"{folder}/libibverbs.so*") for folder in folders)
+    found = (
+        p
+        for f in folders
+        for below in ("libibverbs/", "")
+        for p in glob.glob(f"{f}/{below}lib*-rdmav*.so")
+    )
+    container.providers = sorted(
+        {os.path.basename(path)[3:].partition("-rdmav")[0] for path in found}
+    )
+    return container
+
+
+def _obstacle(verbs: str | None, confined: bool) -> str | None:
+    if verbs is None:
+        return "it has no uverbs entry in sysfs"
+    node = f"/dev/infiniband/{os.path.basename(verbs)}"
+    try:
+        number = os.stat(node).st_rdev
+        if f"{os.major(number)}:{os.minor(number)}" != _read(f"{verbs}/dev"):
+            return f"{node} is another device's node"
+        if confined:  # Outside its cgroup, this could open what the container may not.
+            os.close(os.open(node, os.O_RDWR | os.O_NONBLOCK))
+    except FileNotFoundError:
+        return f"there is no {node}"
+    except OSError as error:
+        cause = "the device cgroup forbids it" if error.errno == errno.EPERM else error.strerror
+        return f"{node} cannot be opened: {cause}"
+    return None if os.access(node, os.R_OK | os.W_OK) else f"{node} is not this user's to open"
+
+
+def _ports(device: str) -> Iterator[Port]:
+    for number in _numbers(f"{device}/ports"):
+        port = f"{device}/ports/{number}"
+        gids = [
+            Gid(
+                index,
+                gid,
+                _read(f"{port}/gid_attrs/types/{index}"),
+                _read(f"{port}/gid_attrs/ndevs/{index}"),
+            )
+            for index in _numbers(f"{port}/gids")
+            if re.fullmatch("([0-9a-f]{4}:){7}[0-9a-f]{4}", gid := _read(f"{port}/gids/{index}"))
+            and gid.strip("0:")
+        ]
+        state = _read(f"{port}/state").rpartition(" ")[2]
+        yield Port(number, state, _read(f"{port}/link_layer"), _read(f"{port}/pkeys/0"), gids)
+
+
+def _numbers(folder: str) -> list[int]:
+    names = map(os.path.basename, glob.glob(f"{glob.escape(folder)}/*"))
+    return sorted(int(name) for name in names if name.isdecimal())[:1024]
+
+
+def _read(path: str) -> str:
+    with contextlib.suppress(OSError), open(path, "rb") as file:
+        return file.read(256).decode(errors="replace").strip()
+    return ""

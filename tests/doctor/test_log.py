@@ -1,0 +1,86 @@
+import gzip
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from tests.doctor.helpers import case, errors, found, text
+from verbena.doctor.log.diagnosis import diagnose
+from verbena.doctor.log.evidence import Evidence
+
+# perftest's own messages
+NO_MEMORY = "Couldn't allocate MR\nfailed to create mr\n Couldn't create IB resources\n"
+ECHO = "ethernet_read_keys: Couldn't read remote address\n"
+ADDRESSES = """\
+ local address: LID 0000 QPN 0x0011 PSN 0x1
+ GID: 00:00:00:00:00:00:00:00:00:00:255:255:192:00:02:01
+ remote address: LID 0000 QPN 0x0012 PSN 0x2
+ GID: {}
+"""
+GIDS = ADDRESSES.format("254:128:00:00:00:00:00:00:02:00:00:255:254:00:00:02")
+GIDS += "\n Found Incompatibility issue with GID types.\n"
+HEALTHY = ADDRESSES.format("00:00:00:00:00:00:00:00:00:00:255:255:192:00:02:02")
+HEALTHY += """\
+ #bytes     #iterations    BW peak[Gb/sec]    BW average[Gb/sec]   MsgRate[Mpps]
+ 65536      1000             92.10              91.80              0.175
+"""
+
+
+@pytest.fixture
+def read(tmp_path):
+    def run(*logs, status=1):
+        for number, log in enumerate(logs):
+            (tmp_path / f"{number}.log").write_bytes(
+                log if isinstance(log, bytes) else log.encode()
+            )
+        return found("doctor", "log", tmp_path, status=status)
+
+    return run
+
+
+def test_a_cause_is_told_from_its_echo(read):
+    assert errors(read(ECHO)) == {"peer-failed"}
+    both = read(ECHO, NO_MEMORY)
+    assert errors(both) == {"memlock"} and both["peer-failed"][0]["severity"] == "info"
+
+
+def test_gids_of_two_kinds(read):
+    findings = read(GIDS)
+    assert errors(findings) == {"gid-mismatch"}
+    assert "IPv4 (192.0.2.1) and link-local" in text(findings["gid-mismatch"])
+
+
+def test_a_healthy_log_is_silent(read):
+    assert read(HEALTHY, "", status=0) == {}
+
+
+@pytest.mark.parametrize(
+    "saved",
+    [
+        lambda log: log.replace("\n", "\r\n"),
+        lambda log: log.encode("utf-16"),
+        lambda log: gzip.compress(log.encode()),
+        lambda log: log.rstrip(),
+        lambda log: b"\xff\x00\xfd\n" + log.encode(),
+        lambda log: "".join(f"\x1b[31m{line}\x1b[0m\n" for line in log.splitlines()),
+        lambda log: "".join(f"2026-01-02T03:04:05Z [1,3]<stdout>:{x}\n" for x in log.splitlines()),
+    ],
+    ids=["crlf", "utf-16", "gzip", "no-newline", "binary", "colour", "prefixes"],
+)
+def test_logs_as_people_save_them(read, saved):
+    assert "IPv4 (192.0.2.1) and link-local" in text(read(saved(GIDS))["gid-mismatch"])
+
+
+def test_a_missing_file_is_named(tmp_path):
+    (listed,) = found("doctor", "log", tmp_path / "absent.log", status=2).values()
+    assert "absent.log" in str(listed)
+
+
+WORDS = (GIDS + NO_MEMORY + (case(11) / "nccl.log").read_text()).splitlines()
+
+
+@given(st.lists(st.sampled_from(WORDS) | st.text(max_size=20), max_size=12))
+def test_no_neighbouring_lines_hide_a_cause(lines):
+    evidence = Evidence()
+    evidence.scan("log", iter(["\n".join([*lines, NO_MEMORY, *lines])]))
+    assert "memlock" in {finding.code for finding in diagnose(evidence)}

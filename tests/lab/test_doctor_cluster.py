@@ -1,0 +1,54 @@
+"""`why` and `check --live`, with the real scheduler and kubelet."""
+
+import json
+
+import pytest
+
+from lab import dra, manifests
+from lab.waiting import wait_for
+from tests.command import VERBENA
+from verbena.fabric.ports import GATE
+
+
+@pytest.fixture
+def ask(cluster):
+    def run(*words):
+        result = cluster.run(VERBENA, *words, "--output=json", check=False)
+        assert result.stdout.startswith("{"), result.stderr
+        return json.loads(result.stdout)["findings"]
+
+    cluster.kubectl.apply(manifests.NETWORK_CRD)
+    yield run
+    cluster.kubectl.delete("pods", "--all", force=True)
+    cluster.kubectl.delete("resourceclaims,resourceslices,deviceclasses", "--all")
+
+
+def test_why_names_the_one_thing_that_a_pod_waits_for(cluster, ask):
+    gpus = dra.resource_slice("gpu.example.com", "lab", [dra.device("gpu", {})])
+    cluster.kubectl.apply(
+        gpus,
+        dra.device_class("gpu", "gpu.example.com"),
+        dra.claim("two", dra.request("r", "gpu", count=2)),
+        dra.claim("one", dra.request("r", "gpu")),
+    )
+    waiting = {
+        "no-capacity": manifests.pod("no-capacity", {"example.com/absent": 1}),
+        "claim-pending": dra.pod("claim-pending", "two"),
+        "scheduler-suspect": dra.pod("scheduler-suspect", "one", schedulerName="absent"),
+        "partition-pending": manifests.pod("partition-pending", schedulingGates=[{"name": GATE}]),
+        "unschedulable": manifests.pod("unschedulable", nodeSelector={"no": "such"}),
+    }
+    cluster.kubectl.apply(*waiting.values())
+    cluster.kubectl.run_pod(manifests.pod("running"))
+    for code in waiting:
+        assert [each["code"] for each in ask("why", code)] == [code]
+    assert ask("why", "running") == []
+    assert ask("why", "absent")[0]["code"] == "no-pod"
+
+
+def test_a_missing_network_is_found_in_the_live_cluster(cluster, ask):
+    annotations = {"k8s.v1.cni.cncf.io/networks": "absent"}
+    pod = manifests.pod("job", annotations=annotations, nodeName="lab", image="localhost/absent")
+    cluster.kubectl.apply(pod)
+    wait_for(lambda: [each["code"] for each in ask("why", "job")] == ["nad-missing"], 20, "why")
+    assert "nad-missing" in [each["code"] for each in ask("check", "--live")]
