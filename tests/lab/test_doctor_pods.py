@@ -47,6 +47,7 @@ def agent_pod(vm):
 
 def codes(result):
     assert result.stdout.startswith("{"), result.stderr
+    print(result.stdout)  # A failure then shows what the doctor saw.
     findings = json.loads(result.stdout)["findings"]
     return {each["code"] for each in findings if each["severity"] != "info"}
 
@@ -79,8 +80,8 @@ def test_the_doctor_names_each_fault_and_its_fix_works(vm, guest):
         assert on_node() == {"memlock"}
         assert "Couldn't allocate MR" in "".join(end.stderr for end in bandwidth())
         guest.configure(*pools(memlock=True, podEnv=True))
-        wait_for(lambda: "NRI connected" in agent.output(), 60, "the new config")
         kubectl("delete", "pods", *ADDRESSES, timeout=180)
+        wait_for(lambda: "NRI connected" in agent.output(), 60, "the new config")
         uids = {pod["metadata"]["name"]: pod["metadata"]["uid"] for pod in start_pods(guest)}
         assert guest.variable("client", "NCCL_IB_HCA") == "=rxe1"
 

@@ -17,7 +17,7 @@ from verbena.linux.netns import Namespace
 from verbena.linux.processes import pod_processes
 
 _IPC_LOCK = 1 << 14
-_CLONE_NEWCGROUP = 0x02000000
+_CLONE_NEWCGROUP, _CLONE_NEWNET = 0x02000000, 0x40000000
 _CLASS = "/sys/class/infiniband"
 _LIBRARIES = (
     "/usr/lib/*-linux-gnu",
@@ -120,7 +120,11 @@ def inspect(host: Host, pid: int) -> Container:
 
 
 def _enter(host: Host, proc: Path, status: dict[str, str]) -> bool:
-    """Take the container's root, user and device cgroup, and say whether the last worked."""
+    """Take its network, root, user and device cgroup, and say whether the last worked."""
+    # In exclusive RDMA mode, a device opens only from its own network namespace.
+    with open(proc / "ns/net") as network:
+        if ctypes.CDLL(None).setns(network.fileno(), _CLONE_NEWNET):
+            raise OSError(errno.EPERM, "its network namespace cannot be entered")
     confined = False
     with contextlib.suppress(OSError):
         with open(proc.with_name("1") / "ns/cgroup") as first:  # Paths are relative to ours.
