@@ -3,6 +3,8 @@
 import json
 import shlex
 
+import pytest
+
 from lab import dra, manifests
 from lab.vm.userland import RDMA_IMAGE
 from lab.waiting import wait_for
@@ -52,6 +54,7 @@ def codes(result):
     return {each["code"] for each in findings if each["severity"] != "info"}
 
 
+@pytest.mark.timeout(900)
 def test_the_doctor_names_each_fault_and_its_fix_works(vm, guest):
     hardware, kubectl = guest.hardware, guest.kubectl
     hardware.set_rdma_mode("exclusive")

@@ -18,6 +18,7 @@ SOCKET = f"{DRIVER}-reg.sock"
 
 _VERSIONS = ("v1", "v1beta1")
 _HEALTH = "v1alpha1.DRAResourceHealth"
+_BATCH_SECONDS = 0.2  # Each message lists every device, and kubelet saves it to disk.
 _REFRESH_SECONDS = 10.0  # After 30 s of silence, kubelet calls a device's health unknown.
 
 
@@ -104,6 +105,7 @@ class Plugin:
             yield self._health()
             with contextlib.suppress(TimeoutError):
                 await asyncio.wait_for(changed.wait(), _REFRESH_SECONDS)
+            await asyncio.sleep(_BATCH_SECONDS)
 
     def _health(self) -> pb.HealthResponse:
         """Of prepared devices, the only ones whose health kubelet has a pod to show in."""
