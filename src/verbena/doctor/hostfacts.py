@@ -12,6 +12,7 @@ import msgspec
 from verbena import cdi
 from verbena.kubelet.assignments import recorded
 from verbena.linux.host import Host
+from verbena.linux.processes import soft_memlock
 
 SAVED = "/verbena-facts.json"  # In a snapshot
 
@@ -53,11 +54,10 @@ def gather(host: Host) -> HostFacts:
     processes = dict(_processes(host))
     runtime = next((name for name in _RUNTIMES if name in processes), None)
     limits = _text(host, f"/proc/{processes[runtime]}/limits") if runtime else ""
-    memlock = re.search(r"Max locked memory\s+(\d+)", limits)
     journal = (name.partition("--")[0] for name in _names(host, "/var/lib/verbena/attachments"))
     return HostFacts(
         runtime=runtime,
-        memlock=int(memlock[1]) if memlock else None,
+        memlock=soft_memlock(limits),
         cdi_enabled=_cdi_enabled(host, processes.get("containerd")) if runtime != "crio" else True,
         nri=host.path("/var/run/nri/nri.sock").exists(),
         cdi_files=[

@@ -14,9 +14,8 @@ import msgspec
 
 from verbena.linux.host import Host
 from verbena.linux.netns import Namespace
-from verbena.linux.processes import pod_processes
+from verbena.linux.processes import CAP_IPC_LOCK, pod_processes, soft_memlock
 
-_IPC_LOCK = 1 << 14
 _CLONE_NEWCGROUP, _CLONE_NEWNET = 0x02000000, 0x40000000
 _CLASS = "/sys/class/infiniband"
 _LIBRARIES = (
@@ -82,7 +81,7 @@ def inspect(host: Host, pid: int) -> Container:
     """Needs root. Raises OSError."""
     proc = host.path("/proc") / str(pid)
     status = dict(re.findall(r"(?m)^(\w+):\s*(.*)", (proc / "status").read_text(errors="replace")))
-    memlock = re.search(r"Max locked memory\s+(\d+)", (proc / "limits").read_text())
+    memlock = soft_memlock((proc / "limits").read_text())
     pairs = (
         each.partition("=") for each in (proc / "environ").read_text(errors="replace").split("\0")
     )
@@ -95,8 +94,8 @@ def inspect(host: Host, pid: int) -> Container:
     initial = (proc / "uid_map").read_text().split() == ["0", "0", "4294967295"]
     container = Container(
         user=int(status["Uid"].split()[1]),
-        ipc_lock=initial and bool(int(status["CapEff"], 16) & _IPC_LOCK),
-        memlock=int(memlock[1]) if memlock else None,
+        ipc_lock=initial and bool(int(status["CapEff"], 16) & CAP_IPC_LOCK),
+        memlock=memlock,
         variables={name: value for name, _, value in pairs if name in _VARIABLES},
         interfaces=interfaces,
     )

@@ -1,11 +1,13 @@
 """What /proc says of pods and of the container runtime."""
 
 import os
+import re
 from collections.abc import Iterator
 from pathlib import Path
 
 from verbena.linux.host import Host
 
+CAP_IPC_LOCK = 1 << 14
 UNLIMITED = 2**64 - 1
 
 _CAP_SYS_RESOURCE = 1 << 24
@@ -48,3 +50,9 @@ def grantable_memlock(pid: int) -> int | None:
         return UNLIMITED
     hard = limits.partition("Max locked memory")[2].split()[1]
     return UNLIMITED if hard == "unlimited" else int(hard)
+
+
+def soft_memlock(limits: str) -> int | None:
+    """From the text of /proc/PID/limits. None if it is unlimited, or not listed."""
+    found = re.search(r"Max locked memory\s+(\d+)", limits)
+    return int(found[1]) if found else None

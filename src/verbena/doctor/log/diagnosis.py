@@ -9,9 +9,9 @@ from msgspec.structs import replace
 from verbena.doctor import remedies
 from verbena.doctor.log.evidence import Evidence, Line
 from verbena.findings import Finding, Severity, has_errors, worst_first
+from verbena.linux.processes import CAP_IPC_LOCK
 from verbena.pools.explain import listing
 
-_IPC_LOCK = 1 << 14
 _BOTH_ENDS = (
     "Run `verbena doctor pair A B`, or pass both ends' `ibv_devinfo` and `show_gids` output "
     "with the log."
@@ -72,7 +72,7 @@ def _memory(evidence: Evidence, hint: str) -> Iterator[Finding]:
     if not (line := evidence.first("no-memory")):
         return
     limits = [each.values[0] for each in evidence.lines["limit"]]
-    capable = [int(each.values[0], 16) & _IPC_LOCK for each in evidence.lines["capabilities"]]
+    capable = [int(each.values[0], 16) & CAP_IPC_LOCK for each in evidence.lines["capabilities"]]
     low = [int(limit[:18]) for limit in limits if limit != "unlimited"]
     if (limits and not low) or (capable and all(capable)):
         message = (
