@@ -21,6 +21,7 @@ from lab.waiting import wait_for
 
 NODES, PODS, SEEDS = 1000, 2000, 3
 
+_TIMEOUT_SECONDS = 9.5  # The scheduler gives up after 10.
 _CASES = Path(__file__).parents[1] / "tests/cases/dra"
 
 
@@ -33,11 +34,15 @@ def measure() -> Iterator[Result]:
     recorded = [
         (p.stem, list(yaml.safe_load_all(p.read_text()))) for p in sorted(_CASES.glob("hard-*"))
     ]
+    # Before the cluster starts, since its daemons would compete for the CPU.
+    cases = [(*case, _fit(case[1])[0][0]) for case in (*recorded, *irregular.cases(SEEDS))]
     with Cluster(f"bench-{os.getpid()}", dra.GATES) as lab, lab.namespaces.network():
         api = Client(lab.control_plane)
-        for name, objects in (*recorded, *irregular.cases(SEEDS)):
-            (ours,), _ = _fit(objects)
+        for name, objects, ours in cases:
             verdict, seconds = _schedule(api, objects)
+            if seconds > _TIMEOUT_SECONDS:  # Its retry would delay the next case.
+                lab.scheduler.restart(kill=True)
+                time.sleep(2)
             beside = f"{name}, {ours['verdict']} (scheduler: {verdict} in {seconds:.2f} s)"
             yield Result(beside, 1000 * ours["seconds"], "ms", 100)
 

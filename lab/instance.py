@@ -38,12 +38,13 @@ class Instance:
         self.kubectl = Kubectl(self.namespaces.run, NODE_NAME)
         self.control_plane = plane = ControlPlane(self.folder / "control", str(ADDRESS.ip))
         self.api_server = self._service(plane.api_server(self.gates), self._api_serves)
+        self.scheduler = self._service(plane.scheduler(self.gates))
         # In the order of starting.
         self._control_services = (
             self._service(plane.etcd(Path("/var/lib/etcd"))),
             self.api_server,
             self._service(plane.controller_manager(self.gates), self._has_service_account),
-            self._service(plane.scheduler(self.gates)),
+            self.scheduler,
         )
 
     @property

@@ -33,6 +33,11 @@ class Oracle:
 
     def solve(self, state: State, choices: Sequence[Choice]) -> Witness | None:
         """Raises OutOfTimeError."""
+        return self._search(state, choices, guess=True)
+
+    def _search(
+        self, state: State, choices: Sequence[Choice], *, guess: bool = False
+    ) -> Witness | None:
         while True:
             if time.monotonic() > self._deadline:
                 raise OutOfTimeError
@@ -48,10 +53,12 @@ class Oracle:
                 found, rest = self._branch_on_alternative(state, decided, undecided)
                 choices = decided + rest
             elif self._holds(state, needs, held):
-                return {n.option.request: (n.option, m) for n, m in zip(needs, held, strict=True)}
+                return _witness(needs, held)
             elif groups := self._open_matches(state, needs):
+                if guess and (found := self._guess_values(state, needs, groups)):
+                    return found
                 found, state = self._branch_on_value(state, needs, groups)
-                choices = decided
+                choices, guess = decided, False
             else:
                 found, choices = self._branch_on_device(state, needs)
             if found is not None:
@@ -171,6 +178,27 @@ class Oracle:
                 state = problem.pick(state, option, bit)
         return True
 
+    def _guess_values(
+        self, state: State, needs: list[Need], groups: dict[int, list[Need]]
+    ) -> Witness | None:
+        """Give each group the first value with room, which often saves a branch for each."""
+        taken = 0
+        for index in sorted(groups, key=lambda index: len(state.values[index])):
+            for value in state.values[index]:
+                wants = [(need.wanted, need.mask & value & ~taken) for need in groups[index]]
+                if held := bounds.matching(wants, {}):
+                    taken |= union(held) & self._rivalrous
+                    state = _restricted(state, index, [value])
+                    break
+            else:
+                return None
+        if narrowed := self._narrowed(state, [[need] for need in needs]):
+            state, needs, _ = narrowed
+            held = self._bounded(state, needs, [])
+            if held is not None and self._holds(state, needs, held):
+                return _witness(needs, held)
+        return None
+
     def _branch_on_alternative(
         self, state: State, decided: list[list[Need]], undecided: list[Choice]
     ) -> tuple[Witness | None, list[Choice]]:
@@ -178,7 +206,7 @@ class Oracle:
             return [(need.option.claim, _form(need)) for need in choice]
 
         first, *others = undecided
-        found = self.solve(state, [*decided, first[:1], *others])
+        found = self._search(state, [*decided, first[:1], *others])
         return found, [each[1:] if form(each) == form(first) else each for each in undecided]
 
     def _branch_on_value(
@@ -193,7 +221,7 @@ class Oracle:
 
         chosen = min(groups, key=size)
         first, *others = state.values[chosen]
-        found = self.solve(_restricted(state, chosen, [first]), [[need] for need in needs])
+        found = self._search(_restricted(state, chosen, [first]), [[need] for need in needs])
         for index in [] if found else [n for n in groups if form(n) == form(chosen)]:
             state = _restricted(state, index, others)
         return found, state
@@ -219,12 +247,16 @@ class Oracle:
         bit = knotty(chosen) & -knotty(chosen)
         rest = [[need] for need in needs if need is not chosen]
         rest += [[Need(option, wanted - 1, mask ^ bit)]] if wanted > 1 else []
-        found = self.solve(problem.pick(state, option, bit), rest)
+        found = self._search(problem.pick(state, option, bit), rest)
         if found is not None:
             found[option.request] = option, found.get(option.request, (option, 0))[1] | bit
             return found, []
         alike, form = self.alike(state, needs, bit), _form(chosen)
         return None, [[n._replace(mask=n.mask & ~alike) if _form(n) == form else n] for n in needs]
+
+
+def _witness(needs: list[Need], held: list[int]) -> Witness:
+    return {n.option.request: (n.option, mask) for n, mask in zip(needs, held, strict=True)}
 
 
 def _form(
