@@ -17,7 +17,8 @@ from lab.cluster import Cluster
 from lab.controller import VERBENA
 from lab.waiting import wait_for
 from verbena.demo.simulation import simulate
-from verbena.dra.plugin import SOCKET, service
+from verbena.dra import SOCKET
+from verbena.dra.plugin import service
 from verbena.kubelet import rpc
 from verbena.kubelet.proto import dra_pb2 as pb
 from verbena.kubelet.registration import REGISTRY

@@ -1,5 +1,6 @@
 """/metrics, /readyz and /healthz, served off the event loop."""
 
+import asyncio
 import contextlib
 import socket
 import threading
@@ -12,6 +13,8 @@ from prometheus_client import CONTENT_TYPE_LATEST, CollectorRegistry, generate_l
 
 from verbena.findings import Finding, InputError
 
+_STALL_SECONDS = 5.0
+
 
 @contextlib.contextmanager
 def serving(
@@ -19,11 +22,15 @@ def serving(
     registry: CollectorRegistry,
     obstacles: Callable[[], Sequence[str]],
 ) -> Iterator[None]:
-    """Serve at `address`, if there is one. The process is ready when it has no `obstacles`."""
+    """Serve at `address`, if there is one. The process is ready when it has no `obstacles`.
+
+    It is healthy while the caller's event loop turns.
+    """
     if address is None:
         yield
         return
 
+    responds = _loop_probe()
     family = socket.AF_INET6 if ":" in address[0] else socket.AF_INET
 
     class Handler(BaseHTTPRequestHandler):
@@ -35,6 +42,8 @@ def serving(
                 self._reply(HTTPStatus.OK, generate_latest(registry), CONTENT_TYPE_LATEST)
             elif path == "/readyz" and (reasons := obstacles()):
                 self._reply(HTTPStatus.SERVICE_UNAVAILABLE, "\n".join([*reasons, ""]).encode())
+            elif path == "/healthz" and not responds():
+                self._reply(HTTPStatus.SERVICE_UNAVAILABLE, b"the event loop has stalled\n")
             elif path in ("/readyz", "/healthz"):
                 self._reply(HTTPStatus.OK, b"ok\n")
             else:
@@ -70,3 +79,17 @@ def serving(
             yield
         finally:
             server.shutdown()
+
+
+def _loop_probe() -> Callable[[], bool]:
+    try:
+        loop = asyncio.get_running_loop()
+    except RuntimeError:
+        return lambda: True
+
+    def responds() -> bool:
+        turned = threading.Event()
+        loop.call_soon_threadsafe(turned.set)
+        return turned.wait(_STALL_SECONDS)
+
+    return responds

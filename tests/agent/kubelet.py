@@ -81,6 +81,10 @@ class Kubelet:
         handle, request = {
             "/v1beta1.Registration/Register": (self._register, pb.RegisterRequest),
             "/v1.PodResourcesLister/List": (self._list, podresources_pb2.ListPodResourcesRequest),
+            "/v1.PodResourcesLister/GetAllocatableResources": (
+                self._allocatable,
+                podresources_pb2.AllocatableResourcesRequest,
+            ),
         }[call.method]
         return grpc.unary_unary_rpc_method_handler(
             handle, request.FromString, lambda reply: reply.SerializeToString()
@@ -99,6 +103,13 @@ class Kubelet:
             container = reply.pod_resources.add(name=name, namespace="default").containers.add()
             for resource, ids in resources.items():
                 container.devices.add(resource_name=resource, device_ids=ids)
+        return reply
+
+    def _allocatable(self, request, context):
+        reply = podresources_pb2.AllocatableResourcesResponse()
+        for resource in list(self.plugins):
+            for device in self.ids(resource) or ():
+                reply.devices.add(resource_name=resource, device_ids=[device])
         return reply
 
     def _watch_registry(self):

@@ -53,6 +53,7 @@ async def _serve(settings: Settings, config_files: ConfigFiles, config: Config) 
     node = Node(host, config, ledger, metrics)
     tasks = asyncio.TaskGroup()
     plugins = Plugins(host, Guard(host, ledger, metrics, node.publish), tasks)
+    plugins.rival = node.rival
     attachments = Attachments(host, state, node, ledger, metrics)
     claims = Claims(host, state, ledger.holds)
     dra = Dra(settings, claims, node, attachments, metrics)

@@ -16,6 +16,7 @@ from verbena.grants.offers import PoolOffer, Use, offers, pins
 from verbena.grants.specs import any_isolated, pool_spec
 from verbena.inventory.model import Inventory
 from verbena.inventory.scan import scan
+from verbena.kubelet.rivals import Rivals
 from verbena.linux.host import Host
 from verbena.linux.hostlinks import raise_link
 from verbena.logs import log
@@ -46,6 +47,8 @@ class Node:
         self._metrics = metrics
         self._spec_folder = cdi.SpecFolder(host, cdi.POOL_KINDS)
         self._reporter = Reporter()
+        self._rivals = Rivals(host)
+        self._yielded: dict[str, str] = {}  # As last published
         self._stale = asyncio.Event()
         self._raised: set[str] = set()
         self._scan_seconds = 0.0
@@ -56,6 +59,10 @@ class Node:
     def configure(self, config: Config) -> None:
         self.config = config
         self.changed()
+
+    def rival(self, pool: PoolOffer) -> str | None:
+        """The socket at which another program serves the pool's resource."""
+        return self._rivals.of(pool.resource.removeprefix(DRA), shared=pool.shared)
 
     async def follow_host(self) -> NoReturn:
         while True:
@@ -73,7 +80,8 @@ class Node:
     async def follow_holds(self) -> NoReturn:
         while True:
             await asyncio.sleep(_HOLDS_SECONDS)
-            if await self._ledger.refresh():
+            await self._rivals.refresh()
+            if await self._ledger.refresh() or self._yielded != self._yielding(self._ledger.offers):
                 # A device that has just come back must be looked at again before it is offered.
                 self.changed()
 
@@ -81,6 +89,7 @@ class Node:
         """A pod may be waiting for the device just `rebound`, so then kubelet is not asked."""
         if rebound is None:
             await self._ledger.refresh()
+            await self._rivals.refresh()
         async with self._reconciling:
             if rebound is None:
                 self._stale.clear()
@@ -96,13 +105,19 @@ class Node:
         pools = self._select()
         before = ledger.offers
         current = offers(pools, self.inventory, ledger.holds, before, self.uses(), self.rebinding)
+        self._yielded = self._yielding(current)
+        for name, socket in self._yielded.items():
+            if current[name].dra:  # A device plugin just does not register.
+                problem = f"another program offers it as a device plugin, at {socket}"
+                current[name] = self._withheld(current[name], problem)
         self.files_error = None
         try:
             # First, so that kubelet never hands out a device that the files do not describe.
             self._write_files(current.values(), before.values())
         except OSError as error:
             self.files_error = error
-            current = {name: self._unusable(pool, error) for name, pool in current.items()}
+            problem = f"the agent cannot write its files: {error}"
+            current = {name: self._withheld(pool, problem) for name, pool in current.items()}
             asyncio.get_running_loop().call_later(_RETRY_SECONDS, self.changed)
         ledger.set_offers(current)
         for subscriber in self.subscribers:
@@ -154,8 +169,10 @@ class Node:
             write({pool.resource: pool for pool in pools}, classes)
         devinfo.sync(self._host, _device_info(pools), _device_info(before))
 
-    def _unusable(self, pool: PoolOffer, error: OSError) -> PoolOffer:
-        problem = f"the agent cannot write its files: {error}"
+    def _yielding(self, pools: Mapping[str, PoolOffer]) -> dict[str, str]:
+        return {name: socket for name, pool in pools.items() if (socket := self.rival(pool))}
+
+    def _withheld(self, pool: PoolOffer, problem: str) -> PoolOffer:
         devices = {
             name: offer
             if self._ledger.holds.get(pool.resource, name)

@@ -1,7 +1,8 @@
 """One running device plugin for each pool that has something to offer."""
 
 import asyncio
-from collections.abc import Mapping
+import functools
+from collections.abc import Callable, Mapping
 
 from verbena.deviceplugin.plugin import DevicePlugin, Guard, socket_name
 from verbena.grants import conveniences
@@ -12,6 +13,7 @@ from verbena.linux.host import Host
 
 class Plugins:
     def __init__(self, host: Host, guard: Guard, tasks: asyncio.TaskGroup) -> None:
+        self.rival: Callable[[PoolOffer], str | None] = lambda _: None
         self._host = host
         self._guard = guard
         self._tasks = tasks
@@ -32,6 +34,7 @@ class Plugins:
             if resource not in self._running and (pool.shared or pool.devices):
                 in_use = {other.socket_name for other in self.registrations().values()}
                 plugin = DevicePlugin(self._host, pool, self._guard, socket_name(pool, in_use))
+                plugin.registration.rival = functools.partial(self.rival, pool)
                 self._running[resource] = plugin, self._tasks.create_task(plugin.registration.run())
             if resource in self._running:
                 self._running[resource][0].update(pool, annotate=annotate)

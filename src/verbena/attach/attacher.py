@@ -52,7 +52,7 @@ class Attacher:
         self._ipam = ipam
         self._old_plugins = old_plugins
         self._renumbering = renumbering
-        self._releaser = Releaser(kernel, book, ipam, renumbering, changed)
+        self._releaser = Releaser(kernel, book, ipam, renumbering, changed, old_plugins.holder)
         self._inspecting = threading.Lock()
         self.sweep = self._releaser.sweep
 

@@ -1,4 +1,4 @@
-"""The old plugins' cache files, so that a node can switch to Verbena with its pods running."""
+"""The old plugins' cache files, so that a node can switch either way with its pods running."""
 
 import contextlib
 import os
@@ -7,10 +7,12 @@ from pathlib import Path
 
 import msgspec
 
+from verbena.attach import handover
 from verbena.attach.kernel import Kernel
-from verbena.attach.record import Original, Owner
+from verbena.attach.record import Attachment, Original, Owner
 from verbena.attach.survey import NO_GUID
 from verbena.cnierror import CniError
+from verbena.linux import files
 from verbena.linux.host import Host
 from verbena.linux.vfs import ETH_P_8021Q, LINK_STATES, VfSettings, Vlan
 from verbena.logs import log
@@ -56,6 +58,16 @@ class OldPlugins:
         except (OSError, ValueError, RecursionError, msgspec.DecodeError, CniError) as error:
             log.warning("an old plugin's cache file is unusable", file=str(path), error=error)
             return None
+
+    def hand_over(self, record: Attachment) -> None:
+        """Write what the old plugin's ADD would have. Raises OSError and CniError."""
+        plan = record.plan
+        if cache := handover.cache_of(self._kernel, record):
+            path = self._cache(record.owner, plan.plugin, plan.network)
+            files.replace(path, msgspec.json.encode(cache), mode=0o600, durable=True)
+        if plan.plugin == "sriov" and plan.device:
+            marker = Path(self._marker(plan.device))
+            files.replace(marker, record.sandbox.path.encode(), mode=0o600, durable=True)
 
     def forget(self, owner: Owner, plan: Plan, sandbox_path: str) -> None:
         with contextlib.suppress(OSError):

@@ -26,7 +26,10 @@ class Releaser:
         ipam: Ipam,
         renumbering: Renumbering,
         changed: Callable[[], None],
+        old_holder: Callable[[str], str | None] = lambda _: None,
     ) -> None:
+        """`old_holder` gives the path of the live sandbox that an old plugin gave a device to."""
+        self._old_holder = old_holder
         self._kernel = kernel
         self._book = book
         self._ipam = ipam
@@ -112,8 +115,12 @@ class Releaser:
         self._book.mark(entry, RESTORED)
 
     def _has_new_owner(self, record: Attachment) -> bool:
-        """Then it was restored before, and a full disk lost the mark."""
-        others = self._book.holding(record.plan.device) if record.plan.device else ()
+        """An old plugin was put back meanwhile, or a full disk lost the mark of its restoring."""
+        if (device := record.plan.device) is None:
+            return False
+        if self._old_holder(device) not in (None, record.sandbox.path):
+            return True
+        others = self._book.holding(device)
         container = record.owner.container_id
         return any(e.in_force and e.record.owner.container_id != container for e in others)
 

@@ -17,7 +17,7 @@ namespace_option = click.option(
     default="verbena",
     show_default=True,
     show_envvar=True,
-    help="Where the controller keeps its state.",
+    help="Where Verbena is installed.",
 )
 
 multus_namespace_option = click.option(

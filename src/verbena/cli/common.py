@@ -2,14 +2,16 @@
 
 import itertools
 import sys
-from collections.abc import Iterable, Sequence
-from typing import NoReturn
+from collections.abc import Callable, Iterable, Sequence
+from typing import NoReturn, TypeVar
 
 import click
 import msgspec
 
 from verbena.findings import Finding, InputError, has_errors, worst_first
 from verbena.linux.host import Host
+
+T = TypeVar("T")
 
 _COLOURS = {"error": "red", "warning": "yellow", "info": "cyan"}
 
@@ -49,6 +51,20 @@ prefix_option = click.option(
     show_default=True,
     help="Prefix for exclusive pools that name none.",
 )
+
+
+def config_options(function: Callable[..., T]) -> Callable[..., T]:
+    """`--config a b` works as well as `--config a --config b`."""
+    configs = click.option(
+        "--config",
+        "--config-file",
+        "configs",
+        multiple=True,
+        required=True,
+        metavar="FILE",
+        help="Pool config; repeat for several, or - for standard input.",
+    )
+    return configs(click.argument("more_configs", nargs=-1, metavar="")(function))
 
 
 def print_json(document: object) -> None:

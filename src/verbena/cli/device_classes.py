@@ -3,21 +3,20 @@
 import click
 import yaml
 
-from verbena.cli.common import output_option, prefix_option, print_findings, print_json
+from verbena.cli.common import (
+    config_options,
+    output_option,
+    prefix_option,
+    print_findings,
+    print_json,
+)
 from verbena.dra.classes import device_class
 from verbena.findings import Finding, InputError
 from verbena.pools.config import load_config
 
 
 @click.command()
-@click.option(
-    "--config",
-    "configs",
-    multiple=True,
-    required=True,
-    metavar="FILE",
-    help="Pool config; repeat for several, or - for standard input.",
-)
+@config_options
 @click.option(
     "--api-version",
     type=click.Choice(["v1", "v1beta2", "v1beta1"]),
@@ -27,9 +26,15 @@ from verbena.pools.config import load_config
 )
 @prefix_option
 @output_option
-def command(configs: tuple[str, ...], api_version: str, resource_prefix: str, output: str) -> None:
+def command(
+    configs: tuple[str, ...],
+    api_version: str,
+    resource_prefix: str,
+    output: str,
+    more_configs: tuple[str, ...] = (),
+) -> None:
     """Print a DeviceClass for each DRA pool, for kubectl apply."""
-    config, findings = load_config(configs, resource_prefix=resource_prefix)
+    config, findings = load_config(configs + more_configs, resource_prefix=resource_prefix)
     classes = [device_class(pool, api_version) for pool in config.pools if pool.dra]
     if not classes:
         fix = 'Add "api": "dra" to each pool that claims should get.'

@@ -4,7 +4,14 @@ from collections.abc import Iterable
 
 import click
 
-from verbena.cli.common import host_option, output_option, prefix_option, print_findings, print_json
+from verbena.cli.common import (
+    config_options,
+    host_option,
+    output_option,
+    prefix_option,
+    print_findings,
+    print_json,
+)
 from verbena.findings import has_errors, worst_first
 from verbena.inventory import health
 from verbena.inventory.model import Device, Inventory
@@ -16,16 +23,7 @@ from verbena.pools.selection import Pool, select
 
 
 @click.command()
-@click.option(
-    "--config",
-    "--config-file",
-    "configs",
-    multiple=True,
-    required=True,
-    metavar="FILE",
-    help="Pool config; repeat for several, or - for standard input.",
-)
-@click.argument("more_configs", nargs=-1, metavar="")
+@config_options
 @click.option("--all", "show_all", is_flag=True, help="Name every device, however many are alike.")
 @prefix_option
 @host_option
@@ -54,12 +52,7 @@ def command(
 
 
 def _problems(pool: Pool, inventory: Inventory) -> dict[str, str]:
-    # Not `in_place`: the agent raises a shared pool's links before it judges them.
-    return {
-        member.device.id: problem
-        for member in pool.members
-        if (problem := health.problem(member.device, inventory))
-    }
+    return health.problems((member.device for member in pool.members), inventory)
 
 
 def _describe(pool: Pool, inventory: Inventory) -> dict[str, object]:

@@ -20,7 +20,7 @@ def install(folder: Path) -> Iterator[str]:
         for name in PLUGINS:
             path, kept = folder / name, folder / REPLACED / name
             note = ""
-            if os.path.lexists(path) and not _is_shim(path):
+            if os.path.lexists(path) and not is_shim(path):
                 kept.parent.mkdir(exist_ok=True)
                 fresh = kept.with_name(f".{name}")
                 fresh.unlink(missing_ok=True)
@@ -35,7 +35,7 @@ def restore(folder: Path) -> Iterator[str]:
     with _explained(folder):
         for name in PLUGINS:
             path, kept = folder / name, folder / REPLACED / name
-            if os.path.lexists(path) and not _is_shim(path):
+            if os.path.lexists(path) and not is_shim(path):
                 yield f"{path}: not Verbena's, so left alone"
             elif os.path.lexists(kept):
                 kept.replace(path)
@@ -47,8 +47,17 @@ def restore(folder: Path) -> Iterator[str]:
             (folder / REPLACED).rmdir()
 
 
-def _is_shim(path: Path) -> bool:
-    return path.is_file() and shim.SIGNATURE in path.read_bytes()
+def has_other(folder: Path, name: str) -> bool:
+    """Whether `restore` leaves a plugin of this name."""
+    path = folder / name
+    return os.path.lexists(folder / REPLACED / name) or (path.exists() and not is_shim(path))
+
+
+def is_shim(path: Path) -> bool:
+    try:
+        return path.is_file() and shim.SIGNATURE in path.read_bytes()
+    except (FileNotFoundError, ProcessLookupError):  # A link in /proc, whose process has ended
+        return False
 
 
 @contextlib.contextmanager

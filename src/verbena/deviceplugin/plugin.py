@@ -12,6 +12,7 @@ from verbena.grants.offers import PoolOffer
 from verbena.kubelet import rpc
 from verbena.kubelet.proto import deviceplugin_pb2 as pb
 from verbena.kubelet.registration import Registration
+from verbena.kubelet.rivals import usual_socket_name
 from verbena.linux.host import Host
 
 SERVICE = "/v1beta1.DevicePlugin"
@@ -31,8 +32,7 @@ class Guard(Protocol):
 
 def socket_name(pool: PoolOffer, in_use: Container[str]) -> str:
     """The old plugins' name where possible: kubelet copes only with a takeover of one path."""
-    prefix, _, name = pool.resource.partition("/")
-    usual = f"{name}.sock" if pool.shared else f"{prefix}_{name}.sock"
+    usual = usual_socket_name(pool.resource, shared=pool.shared)
     if len(usual) <= _LONGEST_SOCKET_NAME and usual not in in_use and usual != "kubelet.sock":
         return usual
     return f"verbena.{hashlib.sha256(pool.resource.encode()).hexdigest()[:16]}.sock"

@@ -13,11 +13,9 @@ from verbena.doctor.probe import Answer, Question, answering
 from verbena.findings import Finding, InputError
 from verbena.kube.api import Api
 from verbena.kube.kubectl import Kubectl
-from verbena.kube.objects import POD
+from verbena.kube.objects import POD, Json
 from verbena.linux import containers
 from verbena.linux.host import Host
-
-Json = dict[str, Any]
 
 AGENT_LABEL = "app.kubernetes.io/name=verbena-agent"
 

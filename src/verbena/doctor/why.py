@@ -2,7 +2,6 @@
 
 import contextlib
 from collections import Counter
-from typing import Any
 
 import msgspec
 
@@ -19,13 +18,11 @@ from verbena.documents import Reader
 from verbena.fabric.ports import GATE
 from verbena.findings import Finding
 from verbena.kube.api import Api
-from verbena.kube.objects import EVENT, NETWORK, POD
+from verbena.kube.objects import EVENT, NETWORK, POD, Json
 from verbena.kube.snapshot import allocation_objects, listed
 from verbena.networks.selection import NETWORKS, SelectionError
 from verbena.networks.selection import parse as selections
 from verbena.pools.explain import listing
-
-Json = dict[str, Any]
 
 # What a plugin's error says, and what to do about it
 _CNI_FIXES = {

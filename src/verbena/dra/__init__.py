@@ -1,6 +1,7 @@
 """The DRA driver."""
 
 DRIVER = "verbena.dev"
+SOCKET = f"{DRIVER}-reg.sock"
 
 
 class ClaimError(Exception):

@@ -5,7 +5,7 @@ import contextlib
 import time
 from collections.abc import AsyncGenerator, Callable, Iterator
 
-from verbena.dra import DRIVER, ClaimError, rendering
+from verbena.dra import DRIVER, SOCKET, ClaimError, rendering
 from verbena.dra.claims import Claims
 from verbena.dra.preparer import Preparer
 from verbena.kubelet import rpc
@@ -13,8 +13,6 @@ from verbena.kubelet.proto import dra_pb2 as pb
 from verbena.kubelet.registration import Registration
 from verbena.linux.host import Host
 from verbena.logs import log
-
-SOCKET = f"{DRIVER}-reg.sock"
 
 _VERSIONS = ("v1", "v1beta1")
 _HEALTH = "v1alpha1.DRAResourceHealth"

@@ -7,11 +7,11 @@ from typing import NoReturn
 
 from verbena.dra import DRIVER, names, slices
 from verbena.dra.attributes import Attributes
-from verbena.dra.slices import Features, Json
+from verbena.dra.slices import Features
 from verbena.grants.offers import PoolOffer
 from verbena.kube.api import Api, ApiError, decode
 from verbena.kube.mirror import Mirror
-from verbena.kube.objects import NODE, Kind, Object
+from verbena.kube.objects import NODE, Json, Kind, Object
 from verbena.logs import log
 
 Described = Mapping[str, Mapping[str, Attributes]]  # By pool and device

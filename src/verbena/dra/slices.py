@@ -6,8 +6,7 @@ from typing import Any, NamedTuple
 from verbena.dra import DRIVER, names
 from verbena.dra.attributes import Attributes
 from verbena.grants.offers import PoolOffer
-
-Json = dict[str, Any]
+from verbena.kube.objects import Json
 
 UNHEALTHY = f"{DRIVER}/unhealthy"
 MOST_SLOTS = 1024  # Of one adapter, where each slot has to be a device

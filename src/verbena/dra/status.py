@@ -2,16 +2,15 @@
 
 import asyncio
 from datetime import UTC, datetime
-from typing import Any, NoReturn
+from typing import NoReturn
 
 from verbena.dra import DRIVER, rendering
 from verbena.dra.claims import Claims
 from verbena.dra.reading import Reader
 from verbena.dra.record import Item, Prepared
 from verbena.kube.api import Api, ApiError
+from verbena.kube.objects import Json
 from verbena.logs import log
-
-Json = dict[str, Any]
 
 _RETRY_SECONDS = 5.0
 _BATCH_SECONDS = 0.2  # The scheduler and kubelet write the claim too, just as it is prepared.

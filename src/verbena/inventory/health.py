@@ -1,5 +1,7 @@
 """Whether a device can carry traffic: its own driver, and the link of its PF."""
 
+from collections.abc import Iterable
+
 from verbena.inventory.model import Device, Inventory, Netdev, Port
 
 
@@ -18,6 +20,11 @@ def problem(device: Device, inventory: Inventory, *, in_place: bool = False) -> 
         return None
     reason = _link_problem(parent, may_be_off=False)
     return reason and f"its PF {parent.id}: {reason}"
+
+
+def problems(devices: Iterable[Device], inventory: Inventory) -> dict[str, str]:
+    """Before an agent runs. Not `in_place`: it raises a shared pool's links before it judges."""
+    return {device.id: why for device in devices if (why := problem(device, inventory))}
 
 
 def _link_problem(device: Device, *, may_be_off: bool) -> str | None:

@@ -1,5 +1,6 @@
 """The state folder: its lock, and versioned records that are replaced whole."""
 
+import contextlib
 import fcntl
 import os
 from pathlib import Path
@@ -80,6 +81,18 @@ class StateFolder:
     def record(self, name: str, content: type[T], version: int) -> Record[T]:
         return Record(self.path / f"{name}.json", content, version)
 
+    def remove(self) -> None:
+        """Under the lock. Entries that are left, and files that are not ours, stay."""
+        for name in ("offers", "holds"):
+            for pattern in (f"{name}.*", f".{name}.*"):
+                for path in self.path.glob(pattern):
+                    path.unlink()
+        for name in sorted(self._locks, reverse=True):  # The agent's goes last.
+            (self.path / name).unlink(missing_ok=True)
+        for folder in (*self.path.iterdir(), self.path):
+            with contextlib.suppress(OSError):
+                folder.rmdir()
+
     def _try(self, name: str) -> bool:
         if name not in self._locks:
             # Others may pass, since a pod's own root user runs the shim that is kept here.
@@ -89,4 +102,7 @@ class StateFolder:
             fcntl.flock(self._locks[name], fcntl.LOCK_EX | fcntl.LOCK_NB)
         except BlockingIOError:
             return False
+        if os.fstat(self._locks[name]).st_nlink == 0:  # Its last holder has uninstalled.
+            os.close(self._locks.pop(name))
+            return self._try(name)
         return True

@@ -70,6 +70,9 @@ class Api:
                 return None
             raise
 
+    async def read(self, path: str) -> bytes:
+        return await self._call("GET", path)
+
     async def create(
         self, kind: Kind, namespace: str | None, body: object, *, dry_run: bool = False
     ) -> bytes:

@@ -1,12 +1,9 @@
 """Whole objects of several kinds, for the commands that look at a cluster once."""
 
 from collections.abc import AsyncIterator, Iterable
-from typing import Any
 
 from verbena.kube.api import Api, ApiError, decode
-from verbena.kube.objects import NAMESPACE, NODE, POD, Kind
-
-Json = dict[str, Any]
+from verbena.kube.objects import NAMESPACE, NODE, POD, Json, Kind
 
 _GROUP = "resource.k8s.io"
 _VERSIONS = ("v1", "v1beta2", "v1beta1", "v1alpha3", "v1alpha2")

@@ -37,6 +37,7 @@ class _Entry(msgspec.Struct):
 
 class _Data(msgspec.Struct):
     PodDeviceEntries: list[_Entry] | None = None
+    RegisteredDevices: dict[str, list[str] | None] | None = None
 
 
 class _Checkpoint(msgspec.Struct):
@@ -71,15 +72,36 @@ async def _listed(host: Host) -> dict[Key, str] | None:
     }
 
 
-def recorded(host: Host) -> dict[Key, str]:
+async def allocatable(host: Host) -> dict[str, list[str]] | None:
+    """The IDs of each resource's healthy devices, held or not."""
     try:
-        checkpoint = msgspec.json.decode(host.path(CHECKPOINT).read_bytes(), type=_Checkpoint)
+        async with rpc.Client(host.path(SOCKET)) as client:
+            method = "/v1.PodResourcesLister/GetAllocatableResources"
+            request, reply = pb.AllocatableResourcesRequest(), pb.AllocatableResourcesResponse
+            answer = await client.call(method, request, reply, timeout=5)
+    except rpc.RpcError:
+        if (data := _checkpoint(host)) is None:
+            return None
+        return {name: ids or [] for name, ids in (data.RegisteredDevices or {}).items()}
+    found: dict[str, set[str]] = {}
+    for devices in answer.devices:  # A device is listed once for each of its NUMA nodes.
+        found.setdefault(devices.resource_name, set()).update(devices.device_ids)
+    return {resource: sorted(ids) for resource, ids in found.items()}
+
+
+def _checkpoint(host: Host) -> _Data | None:
+    try:
+        return msgspec.json.decode(host.path(CHECKPOINT).read_bytes(), type=_Checkpoint).Data
     except (OSError, msgspec.DecodeError):
-        return {}  # The format is kubelet's own affair, and PodResources is the main source.
+        return None  # The format is kubelet's own affair, and PodResources is the main source.
+
+
+def recorded(host: Host) -> dict[Key, str]:
+    data = _checkpoint(host) or _Data()
     pods = host.path(PODS)
     return {
         Key(entry.ResourceName, device): entry.PodUID
-        for entry in checkpoint.Data.PodDeviceEntries or ()
+        for entry in data.PodDeviceEntries or ()
         if (pods / entry.PodUID).is_dir()
         for devices in (entry.DeviceIDs or {}).values()
         for device in devices

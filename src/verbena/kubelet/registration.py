@@ -3,7 +3,7 @@
 import asyncio
 import contextlib
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import NoReturn
 
 from verbena.kubelet import rpc
@@ -37,6 +37,8 @@ class Registration:
         self.socket_name = socket_name
         self.registered = False
         self.registrations = 0
+        # The socket of another program that serves the resource, which is then left to it
+        self.rival: Callable[[], str | None] = lambda: None
         self._host = host
         self._resource = resource
         self._options = options
@@ -84,6 +86,8 @@ class Registration:
         """Serve on one socket, until someone removes it."""
         if not self._host.path(folder).is_dir():
             raise FileNotFoundError(f"neither {REGISTRY} nor {DEVICE_PLUGINS} exists")
+        if rival := self.rival():
+            raise sockets.SocketInUseError(_taken(rival))
         listener = sockets.Listener(self._host.path(folder) / self.socket_name)
         server = rpc.Server(self._methods)
         try:
@@ -103,7 +107,10 @@ class Registration:
             if direct and kubelet != (kubelet := files.identity(kubelet_socket)):
                 self._lost("kubelet restarted")
             served = self.registered and (self._streams or self._dra_services)
-            if not served and time.monotonic() >= self._due:
+            if rival := self.rival():
+                # Closing our stream would make kubelet drop the rival, which never registers again.
+                self._lost(_taken(rival))
+            elif not served and time.monotonic() >= self._due:
                 self._due = time.monotonic() + _PATIENCE_SECONDS
                 if direct:
                     await self._register()
@@ -132,6 +139,8 @@ class Registration:
             self._accepted()
 
     async def _get_info(self, _: registration_pb2.InfoRequest) -> registration_pb2.PluginInfo:
+        if rival := self.rival():  # A kubelet that has restarted asks every socket.
+            raise rpc.RpcError(_taken(rival))
         return registration_pb2.PluginInfo(
             type="DRAPlugin" if self._dra_services else "DevicePlugin",
             name=self._resource,
@@ -165,3 +174,7 @@ class Registration:
         if reason != self._obstacle:
             self._obstacle = reason
             self._log.warning("pool not registered", reason=reason)
+
+
+def _taken(socket: str) -> str:
+    return f"another program is using {socket.rpartition('/')[2]} to serve it"

@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from pathlib import Path
 
 from verbena.linux.host import Host
@@ -17,6 +17,19 @@ def pod_processes(host: Host, uid: str) -> Iterator[int]:
     """The processes in the cgroup of the pod with this UID, whatever kubelet remembers."""
     # The systemd cgroup driver spells the UID with underscores.
     names = (f"pod{uid}".encode(), f"pod{uid.replace('-', '_')}".encode())
+    for pid, cgroups in _each(host, "cgroup"):
+        if any(name in cgroups for name in names):
+            yield int(pid)
+
+
+def programs_named(host: Host, names: Container[str]) -> Iterator[Path]:
+    """The files that processes of these names run, even if those have been replaced since."""
+    for pid, name in _each(host, "comm"):
+        if name.decode(errors="replace").strip() in names:
+            yield host.path("/proc") / pid / "exe"
+
+
+def _each(host: Host, name: str) -> Iterator[tuple[str, bytes]]:
     proc = host.path("/proc")
     try:
         pids = [entry for entry in os.listdir(proc) if entry.isdigit()]
@@ -24,12 +37,11 @@ def pod_processes(host: Host, uid: str) -> Iterator[int]:
         return
     for pid in pids:
         try:
-            with open(f"{proc}/{pid}/cgroup", "rb", buffering=0) as file:
-                cgroups = file.read()
+            with open(f"{proc}/{pid}/{name}", "rb", buffering=0) as file:
+                content = file.read()
         except OSError:
             continue
-        if any(name in cgroups for name in names):
-            yield int(pid)
+        yield pid, content
 
 
 def pod_is_running(host: Host, uid: str) -> bool:

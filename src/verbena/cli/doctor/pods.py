@@ -17,7 +17,8 @@ from verbena.findings import Finding, Severity, has_errors
 from verbena.linux.host import Host
 
 if TYPE_CHECKING:
-    from verbena.doctor.visit import Json, Nodes
+    from verbena.doctor.visit import Nodes
+    from verbena.kube.objects import Json
 
 _container_option = click.option(
     "-c", "--container", metavar="NAME", help="Default: the first that has devices."

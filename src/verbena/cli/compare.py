@@ -1,0 +1,46 @@
+"""`verbena compare`."""
+
+import asyncio
+
+import click
+
+from verbena.cli.common import (
+    config_options,
+    host_option,
+    output_option,
+    prefix_option,
+    print_table,
+    report,
+)
+from verbena.doctor.compare import Comparison, compare
+from verbena.linux.host import Host
+from verbena.pools.config import load_config
+
+
+@click.command()
+@config_options
+@prefix_option
+@host_option
+@output_option
+def command(
+    configs: tuple[str, ...],
+    more_configs: tuple[str, ...],
+    resource_prefix: str,
+    host: Host,
+    output: str,
+) -> int:
+    """Set the pools beside what kubelet has now. It changes nothing."""
+    config, findings = load_config(configs + more_configs, resource_prefix=resource_prefix)
+    pools, differences = asyncio.run(compare(host, config))
+    if output == "text":
+        header = "RESOURCE", "KUBELET", "VERBENA", "HELD", "DIFFERENCE", "SERVED AT"
+        print_table(header, [_row(pool) for pool in pools])
+    return report(findings + differences, output, pools=pools)
+
+
+def _row(pool: Comparison) -> list[str | None]:
+    slots = pool.capacity - pool.kubelet_capacity if pool.shared else 0
+    more, fewer = len(pool.added) + max(slots, 0), len(pool.removed) + max(-slots, 0)
+    difference = " ".join(f"{sign}{n}" for sign, n in (("+", more), ("-", fewer)) if n) or "none"
+    counts = pool.kubelet_capacity, pool.capacity, pool.held
+    return [pool.resource, *map(str, counts), difference, pool.served_at]

@@ -1,0 +1,206 @@
+"""Uninstalling from one host. Every step may be repeated, and none disturbs a running pod."""
+
+import asyncio
+import contextlib
+from collections.abc import Iterator
+
+from verbena import cdi, devinfo, shim
+from verbena.attach import handover
+from verbena.attach.attacher import Attacher
+from verbena.attach.book import Book
+from verbena.attach.kernel import Kernel, poll
+from verbena.attach.legacy import OldPlugins
+from verbena.cni import install, wire
+from verbena.cni.commands import Commands
+from verbena.cni.server import Server
+from verbena.cnierror import CniError
+from verbena.deviceplugin.plugin import socket_name
+from verbena.dra import SOCKET, rendering
+from verbena.dra.claims import Claims
+from verbena.findings import Finding, InputError
+from verbena.grants.holds import Holds
+from verbena.grants.offers import PoolOffer
+from verbena.ipam import Ipam
+from verbena.journal.folder import FOLDER, StateFolder, UnreadableRecordError
+from verbena.kubelet.assignments import assignments
+from verbena.kubelet.registration import DEVICE_PLUGINS, REGISTRY
+from verbena.kubelet.rivals import Rivals
+from verbena.linux import sockets
+from verbena.linux.host import Host
+from verbena.linux.processes import programs_named
+from verbena.networks.config import PLUGINS
+from verbena.pools.spec import DRA
+
+_LOCK_SECONDS = 3.0
+_SETTLE_SECONDS = 15.0
+_SHIM_SECONDS = 15.0  # A shim waits 10 s for the agent before it leaves a tombstone.
+
+
+class Uninstaller:
+    """`steps` says what was done, and `findings` what stood in the way or is left to do."""
+
+    def __init__(self, host: Host, cni_bin_dir: str) -> None:
+        self.steps: list[str] = []
+        self.findings: list[Finding] = []
+        self._host = host
+        self._plugins = host.path(cni_bin_dir)
+        self._state = StateFolder(host)
+        self._kernel = Kernel(host)
+        self._old = OldPlugins(host, self._kernel)
+
+    def rehearse(self) -> None:
+        """Changes nothing, so the agent may still run."""
+        with self._explained():
+            book = Book(self._state)
+            self.findings += self._obstacles(book)
+            self.findings += self._without_plugin(book)
+            self.steps.append(f"attachments to hand to the old plugins: {len(book.all())}")
+
+    def run(self) -> None:
+        """Raises InputError if the host's files cannot be changed."""
+        with self._explained():
+            self.findings += self._obstacles(Book(self._state))
+            if self.findings or not self._lock():
+                return
+            book = Book(self._state)  # Only now is it final.
+            server, attacher = self._releasing(book)
+            self.findings += self._obstacles(book) or self._settle(book, server, attacher)
+            if self.findings:
+                return
+            warnings = list(self._without_plugin(book))
+            for entry in book.all():
+                record = entry.record
+                self._old.hand_over(record)
+                book.remove(entry)
+                self.steps.append(f"{record.owner}: {record.owner.ifname} is handed over")
+            self.steps += install.restore(self._plugins)
+            poll(lambda: not self._shim_runs(), _SHIM_SECONDS)
+            self.findings += self._settle(book, server, attacher)
+            if not self.findings:
+                asyncio.run(self._remove_files())
+            self.findings += warnings
+
+    def _obstacles(self, book: Book) -> list[Finding]:
+        claims = Claims(self._host, self._state, Holds())
+        held = [*map(str, claims.prepared.values()), *(f"claim {n}" for n in claims.unreadable)]
+        message = "It has devices through DRA, and no old plugin could release them."
+        fix = "Delete the pods that use it, and let the agent run until they are gone."
+        found = [Finding("claims-held", "error", claim, message, fix) for claim in held]
+        for device, reason in book.quarantined().items():
+            message = f"It is quarantined: {reason}."
+            found.append(Finding("unsettled", "error", device, message, "Do so, and try again."))
+        for entry in book.all() if not held else ():
+            try:
+                if entry.in_force and self._kernel.function(entry.record.plan.device or "-"):
+                    handover.cache_of(self._kernel, entry.record)
+            except CniError as error:
+                message = f"Its attachment cannot be handed over: {error.message}."
+                owner = str(entry.record.owner)
+                found.append(Finding("unsettled", "error", owner, message, "Delete the pod."))
+        return found
+
+    def _lock(self) -> bool:
+        state = self._state
+        if poll(lambda: state.try_lock() and state.try_children_lock(), _LOCK_SECONDS):
+            return True
+        message = "The agent, or an IPAM plugin that it started, still runs."
+        fix = "Stop the agent first. With the chart, use verbena uninstall --node NAME."
+        self.findings.append(Finding("agent-running", "error", "node", message, fix))
+        return False
+
+    def _releasing(self, book: Book) -> tuple[Server, Attacher]:
+        ipam = Ipam(self._host, self._state.children_lock)
+        # A released device is in no container, so its new numbers concern nobody.
+        attacher = Attacher(
+            self._kernel, book, ipam, self._old, lambda *_: contextlib.nullcontext(), lambda: None
+        )
+        commands = Commands(self._host, attacher, ipam, self._old)
+        return Server(self._host, commands, lambda *_: None), attacher
+
+    def _settle(self, book: Book, server: Server, attacher: Attacher) -> list[Finding]:
+        """Release what has no live sandbox, as the agent would have."""
+
+        def settled() -> bool:
+            server.settle_tombstones()
+            attacher.sweep()
+            return all(entry.in_force for entry in book.all())
+
+        poll(settled, _SETTLE_SECONDS)
+        return [
+            Finding(
+                "unsettled",
+                "error",
+                entry.record.plan.device or str(entry.record.owner),
+                f"It is not yet released from {entry.record.owner}: "
+                f"{entry.failure or 'its device or its address has not come back'}.",
+                "Start the agent, whose log has the cause, and try again.",
+            )
+            for entry in book.all()
+            if not entry.in_force
+        ]
+
+    def _without_plugin(self, book: Book) -> Iterator[Finding]:
+        for plugin in PLUGINS:
+            owners = sorted(
+                {str(e.record.owner) for e in book.all() if e.record.plan.plugin == plugin}
+            )
+            if owners and not install.has_other(self._plugins, plugin):
+                message = f"No other plugin of this name is here to release {', '.join(owners)}."
+                fix = "Install one before those pods end, or their VFs and addresses stay taken."
+                yield Finding("no-old-plugin", "warning", plugin, message, fix)
+
+    def _shim_runs(self) -> bool:
+        return any(map(install.is_shim, programs_named(self._host, PLUGINS)))
+
+    async def _remove_files(self) -> None:
+        host, rivals = self._host, Rivals(self._host)
+        seen = await assignments(host)
+        await rivals.refresh()
+        held = {*seen.recorded, *(seen.listed or ())}
+        pools = self._last_offers()
+        specs = cdi.SpecFolder(host, cdi.POOL_KINDS)
+        in_use = sorted({key.resource for key in held if specs.has(cdi.pool_kind(key.resource))})
+        specs.sync((), map(cdi.pool_kind, in_use))
+        cdi.SpecFolder(host, rendering.KINDS).sync(())
+        for pool in pools:
+            resource = pool.resource.removeprefix(DRA)
+            if not rivals.of(resource, shared=pool.shared):  # Its files have the same names.
+                free = (device for device in pool.devices if (resource, device) not in held)
+                devinfo.sync(host, {}, [devinfo.file_name(resource, device) for device in free])
+        self._remove_sockets(pools)
+        if in_use:
+            message = f"Pods got {', '.join(in_use)} through Verbena's CDI files, which stay."
+            fix = "Re-create those pods before the node reboots; then uninstall again."
+            self.findings.append(Finding("cdi-kept", "warning", "node", message, fix))
+        else:
+            host.path(shim.HOST_PATH).unlink(missing_ok=True)
+        self._state.remove()
+        self.steps.append(f"{FOLDER}: {'only the shim stays' if in_use else 'removed'}")
+
+    def _last_offers(self) -> list[PoolOffer]:
+        with contextlib.suppress(UnreadableRecordError):
+            return self._state.record("offers", list[PoolOffer], version=1).read() or []
+        return []
+
+    def _remove_sockets(self, pools: list[PoolOffer]) -> None:
+        """Those of an agent that was killed."""
+        names = {SOCKET, *(socket_name(pool, ()) for pool in pools if not pool.dra)}
+        paths = [self._host.path(wire.SOCKET)]
+        for folder in map(self._host.path, (REGISTRY, DEVICE_PLUGINS)):
+            paths += [*(folder / name for name in names), *folder.glob("verbena.*.sock")]
+        for path in paths:
+            if path.is_socket() and not sockets.is_served(path):
+                path.unlink()
+        with contextlib.suppress(OSError):
+            self._host.path(wire.TOMBSTONES).rmdir()
+        with contextlib.suppress(OSError):
+            self._host.path(wire.SOCKET).parent.rmdir()
+
+    @contextlib.contextmanager
+    def _explained(self) -> Iterator[None]:
+        try:
+            yield
+        except (OSError, CniError) as error:
+            fix = "Run it as root, with the host's root writable. It can safely be run again."
+            finding = Finding("state-folder", "error", "node", f"It stopped: {error}.", fix)
+            raise InputError(finding) from error
