@@ -5,7 +5,7 @@ UV := $(BIN)/uv
 BUILD_INPUTS := pyproject.toml requirements.lock hatch_build.py $(wildcard shim/*) \
 	$(shell find src -name '*.proto')
 
-.PHONY: setup demo test lint lab lab-down test-lab bench lock clean
+.PHONY: setup demo test lint lab lab-down test-lab soak bench lock clean
 
 setup: .venv/installed
 
@@ -39,6 +39,9 @@ lab-down: setup
 
 test-lab: setup
 	$(BIN)/pytest tests/lab $(if $(K),-k '$(K)') $(if $(M),-m '$(M)')
+
+soak: setup
+	SOAK_MINUTES=$(or $(MINUTES),30) SOAK_SEED=$(SEED) $(BIN)/pytest tests/lab/test_soak.py -s
 
 bench: setup
 	$(BIN)/python -m benchmarks $(K)

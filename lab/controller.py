@@ -1,4 +1,4 @@
-"""Controllers in the cluster lab, under the accounts and admission rules of deploy/controller."""
+"""Controllers in the cluster lab, under the accounts and admission rules of the chart."""
 
 import contextlib
 import sys
@@ -9,10 +9,10 @@ from typing import Self
 import httpx2
 import yaml
 
-from lab import manifests
+from lab import manifests, product
 from lab.balancer import Balancer
 from lab.client import Client, Refused
-from lab.cluster import Cluster
+from lab.instance import Instance
 from lab.manifests import Object
 from lab.processes import Process, tail
 from lab.waiting import wait_for
@@ -24,14 +24,13 @@ LEASES = "/apis/coordination.k8s.io/v1/namespaces/verbena/leases"
 SELECTION = "k8s.v1.cni.cncf.io/networks"
 VERBENA = Path(sys.executable).with_name("verbena")
 
-_DEPLOY = Path(__file__).parents[1] / "deploy/controller"
 _PORTS = (9443, 9444)
 
 
 class Controllers:
     """Inside the block, this thread is on the lab's network and the webhook is in force."""
 
-    def __init__(self, cluster: Cluster, *, balanced: bool = True) -> None:
+    def __init__(self, cluster: Instance, *, balanced: bool = True) -> None:
         """Unless `balanced`, there is one replica, which listens at the Service's address."""
         self.cluster = cluster
         self.replicas: dict[int, Process] = {}
@@ -45,12 +44,15 @@ class Controllers:
             stack.enter_context(cluster.namespaces.network())
             self.api = Client(cluster.control_plane)
             stack.callback(self.api.http.close)
-            kubectl.apply(manifests.NETWORK_CRD)
-            kubectl("apply", "--server-side", "-f", str(_DEPLOY))
-            stack.callback(kubectl, "delete", "-f", str(_DEPLOY / "admission.yaml"))
+            namespace = {"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": "verbena"}}
+            kubectl.apply(manifests.NETWORK_CRD, namespace)
+            values = {"config": "unused", "controller": {"enabled": True, "backend": "opensm"}}
+            objects = product.rendered(values, "controller-rights.yaml", "admission.yaml")
+            kubectl.apply(*objects)
+            stack.callback(kubectl, "delete", "-f", "-", stdin=yaml.safe_dump_all(objects))
             service = self.api("GET", "/api/v1/namespaces/verbena/services/verbena-controller")
             self.address = service["spec"]["clusterIP"]
-            cluster.run("ip", "address", "replace", self.address, "dev", "lo")
+            cluster.namespaces.run("ip", "address", "replace", self.address, "dev", "lo")
             if self._balanced:
                 stack.callback(Balancer((self.address, 443), _PORTS).close)
             stack.callback(self.reset)
@@ -112,7 +114,9 @@ class Controllers:
 
     def _spawn(self, command: str, *flags: object, env: Mapping[str, str] | None = None) -> Process:
         kubeconfig = f"--kubeconfig={self._kubeconfigs[command]}"
-        return self.cluster.spawn(VERBENA, command, kubeconfig, *map(str, flags), env=env)
+        return self.cluster.namespaces.spawn(
+            VERBENA, command, kubeconfig, *map(str, flags), env=env
+        )
 
     def _kubeconfig(self, account: str) -> Path:
         plane = self.cluster.control_plane

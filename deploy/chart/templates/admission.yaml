@@ -1,6 +1,7 @@
+{{- if .Values.controller.enabled }}
 apiVersion: v1
 kind: Service
-metadata: {name: verbena-controller, namespace: verbena}
+metadata: {{- include "verbena.metadata" (list $ "verbena-controller") | nindent 2 }}
 spec:
   selector: {app.kubernetes.io/name: verbena-controller}
   ports:
@@ -8,13 +9,12 @@ spec:
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: MutatingWebhookConfiguration
-metadata:
-  name: verbena
+metadata: {{- include "verbena.metadata" (list $ "verbena" "cluster") | nindent 2 }}
 webhooks:
 - name: guids.verbena.dev
   admissionReviewVersions: [v1]
   clientConfig:
-    service: {name: verbena-controller, namespace: verbena, path: /mutate}
+    service: {name: verbena-controller, namespace: {{ .Release.Namespace }}, path: /mutate}
   rules:
   - {apiGroups: [""], apiVersions: [v1], resources: [pods], operations: [CREATE]}
   matchConditions:
@@ -33,15 +33,14 @@ webhooks:
 # The API server evaluates this itself, so Multus can write network-status during an outage.
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy
-metadata:
-  name: verbena-guids
+metadata: {{- include "verbena.metadata" (list $ "verbena-guids" "cluster") | nindent 2 }}
 spec:
   matchConstraints:
     resourceRules:
     - {apiGroups: [""], apiVersions: [v1], resources: [pods, pods/status], operations: [UPDATE]}
   matchConditions:
   - name: not-the-controller
-    expression: request.userInfo.username != 'system:serviceaccount:verbena:verbena-controller'
+    expression: request.userInfo.username != 'system:serviceaccount:{{ .Release.Namespace }}:verbena-controller'
   variables:
   - {name: before, expression: "oldObject.metadata.?annotations.orValue({})"}
   - {name: after, expression: "object.metadata.?annotations.orValue({})"}
@@ -65,17 +64,12 @@ spec:
     message: only the controller may lift the gate verbena.dev/partition; the pod's events say why it stands
     reason: Forbidden
 ---
-apiVersion: admissionregistration.k8s.io/v1
-kind: ValidatingAdmissionPolicyBinding
-metadata:
-  name: verbena-guids
-spec: {policyName: verbena-guids, validationActions: [Deny]}
+{{ include "verbena.enforced" (list $ "verbena-guids") }}
 ---
 # A binding's annotations are copied to its pod.
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy
-metadata:
-  name: verbena-bindings
+metadata: {{- include "verbena.metadata" (list $ "verbena-bindings" "cluster") | nindent 2 }}
 spec:
   matchConstraints:
     resourceRules:
@@ -88,8 +82,5 @@ spec:
     message: a binding cannot change a pod's networks
     reason: Forbidden
 ---
-apiVersion: admissionregistration.k8s.io/v1
-kind: ValidatingAdmissionPolicyBinding
-metadata:
-  name: verbena-bindings
-spec: {policyName: verbena-bindings, validationActions: [Deny]}
+{{ include "verbena.enforced" (list $ "verbena-bindings") }}
+{{- end }}

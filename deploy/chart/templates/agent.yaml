@@ -1,0 +1,92 @@
+{{- $agent := .Values.agent }}
+{{- $files := (include "verbena.sources" . | fromJson).files }}
+{{- if and $agent.isolate (not $agent.cdi) }}
+{{- fail "agent.isolate needs agent.cdi. Turn both on, or both off." }}
+{{- end }}
+apiVersion: v1
+kind: ServiceAccount
+metadata: {{- include "verbena.metadata" (list $ "verbena-agent") | nindent 2 }}
+---
+# `verbena uninstall` makes its pods from the first container and the volume `host`.
+apiVersion: apps/v1
+kind: DaemonSet
+metadata: {{- include "verbena.metadata" (list $ "verbena-agent") | nindent 2 }}
+spec:
+  selector:
+    matchLabels: {app.kubernetes.io/name: verbena-agent}
+  # No surge: a release that cannot serve must stop the rollout at its first node.
+  updateStrategy:
+    rollingUpdate: {maxUnavailable: {{ toJson $agent.maxUnavailable }}}
+  template:
+    metadata:
+      labels: {app.kubernetes.io/name: verbena-agent, app.kubernetes.io/part-of: verbena}
+      annotations: {{ toJson $agent.podAnnotations }}
+    spec:
+      serviceAccountName: verbena-agent
+      automountServiceAccountToken: {{ include "verbena.usesDra" . | default "false" }}
+      hostNetwork: true
+      hostPID: true
+      priorityClassName: {{ toJson $agent.priorityClassName }}
+      imagePullSecrets: {{ toJson .Values.imagePullSecrets }}
+      tolerations: {{ toJson $agent.tolerations }}
+      {{- $chosen := eq $agent.nodes "labelled" | ternary (dict "verbena.dev/agent" "true") dict }}
+      nodeSelector: {{ merge (dict "kubernetes.io/os" "linux") $chosen $agent.nodeSelector | toJson }}
+      affinity:
+        nodeAffinity:
+          requiredDuringSchedulingIgnoredDuringExecution:
+            nodeSelectorTerms:
+            - matchExpressions:
+              - {key: verbena.dev/agent, operator: NotIn, values: ["false"]}
+      {{- if $agent.installCni }}
+      initContainers:
+      - name: install-cni
+        {{- include "verbena.image" . | nindent 8 }}
+        command: [verbena, install-cni, /cni]
+        securityContext: {privileged: true, readOnlyRootFilesystem: true}
+        resources: {{ toJson $agent.resources }}
+        volumeMounts:
+        - {name: cni, mountPath: /cni}
+      {{- end }}
+      containers:
+      - name: agent
+        {{- include "verbena.image" . | nindent 8 }}
+        command: [verbena, agent]
+        args:
+        {{- range $files }}
+        - --config=/etc/verbena/{{ .path }}
+        {{- end }}
+        - --resource-prefix={{ .Values.resourcePrefix }}
+        - {{ printf "--cni-bin-dir=%s" $agent.cniBinDir | toJson }}
+        - --metrics-address=[$(POD_IP)]:{{ int $agent.metricsPort }}
+        - --log-level={{ .Values.logLevel }}
+        {{- if $agent.cdi }}
+        - --use-cdi
+        {{- end }}
+        {{- if $agent.isolate }}
+        - --isolate
+        {{- end }}
+        {{- include "verbena.env" (list $ (dict "name" "VERBENA_HOST_ROOT" "value" "/host")) | nindent 8 }}
+        ports:
+        - {name: metrics, containerPort: {{ int $agent.metricsPort }}}
+        {{- include "verbena.probes" . | nindent 8 }}
+        securityContext: {privileged: true, readOnlyRootFilesystem: true}
+        resources: {{ toJson $agent.resources }}
+        terminationMessagePolicy: FallbackToLogsOnError
+        volumeMounts:
+        - {name: host, mountPath: /host, mountPropagation: HostToContainer}
+        - {name: pools, mountPath: /etc/verbena, readOnly: true}
+      volumes:
+      - name: host
+        hostPath: {path: {{ toJson $agent.hostRoot }}, type: Directory}
+      {{- if $agent.installCni }}
+      - name: cni
+        hostPath: {path: {{ print $agent.hostRoot $agent.cniBinDir | clean | toJson }}, type: DirectoryOrCreate}
+      {{- end }}
+      - name: pools
+        projected:
+          sources:
+          {{- range $files }}
+          - configMap:
+              name: {{ .configMap | default "verbena-pools" | toJson }}
+              items: [{key: {{ .key | default .path | toJson }}, path: {{ .path }}}]
+          {{- end }}

@@ -1,0 +1,81 @@
+{{- if .Values.controller.enabled }}
+{{- $accounts := list "verbena-controller" }}
+{{- if eq .Values.controller.backend "opensm" }}
+{{- $accounts = append $accounts "verbena-opensm-writer" }}
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata: {{- include "verbena.metadata" (list $ "verbena-opensm-writer") | nindent 2 }}
+rules:
+- {apiGroups: [""], resources: [configmaps], verbs: [list, watch]}
+- {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [create, patch]}
+{{- end }}
+{{- range $accounts }}
+---
+apiVersion: v1
+kind: ServiceAccount
+metadata: {{- include "verbena.metadata" (list $ .) | nindent 2 }}
+---
+{{ include "verbena.binding" (list $ "Role" . .) }}
+{{- end }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata: {{- include "verbena.metadata" (list $ "verbena-controller") | nindent 2 }}
+rules:
+- {apiGroups: [""], resources: [configmaps], verbs: [get, list, watch, create, update, delete]}
+- {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [get, list, watch, create, patch]}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata: {{- include "verbena.metadata" (list $ "verbena-controller" "cluster") | nindent 2 }}
+rules:
+- {apiGroups: [""], resources: [pods], verbs: [list, watch, patch]}
+- {apiGroups: [""], resources: [events], verbs: [create]}
+- {apiGroups: [k8s.cni.cncf.io], resources: [network-attachment-definitions], verbs: [get, list, watch]}
+- apiGroups: [admissionregistration.k8s.io]
+  resources: [mutatingwebhookconfigurations]
+  resourceNames: [verbena]
+  verbs: [list, watch, patch]
+---
+{{ include "verbena.binding" (list $ "ClusterRole" "verbena-controller" "verbena-controller") }}
+---
+# The UID of kube-system is the cluster's identity.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata: {{- include "verbena.metadata" (list $ "verbena-cluster-identity" "cluster") | nindent 2 }}
+rules:
+- {apiGroups: [""], resources: [namespaces], resourceNames: [kube-system], verbs: [get]}
+---
+{{ include "verbena.binding" (concat (list $ "ClusterRole" "verbena-cluster-identity") $accounts) }}
+---
+# RBAC cannot match a prefix, and the agent's pools are in a ConfigMap of this namespace too.
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata: {{- include "verbena.metadata" (list $ "verbena-controller" "cluster") | nindent 2 }}
+spec:
+  matchConstraints:
+    resourceRules:
+    - {apiGroups: [""], apiVersions: [v1], resources: [configmaps], operations: [CREATE, UPDATE, DELETE]}
+    - {apiGroups: [coordination.k8s.io], apiVersions: [v1], resources: [leases], operations: [CREATE, UPDATE]}
+    - {apiGroups: [""], apiVersions: [v1], resources: [pods], operations: [UPDATE]}
+  matchConditions:
+  - name: the-controller-or-a-writer
+    expression: >-
+      request.userInfo.username in ['system:serviceaccount:{{ .Release.Namespace }}:verbena-controller',
+        'system:serviceaccount:{{ .Release.Namespace }}:verbena-opensm-writer']
+  variables:
+  - {name: pod, expression: "request.resource.resource == 'pods'"}
+  validations:
+  - expression: >-
+      variables.pod || request.name.matches('^verbena-(guids|controller|pkey-[0-9a-f]{4}|opensm-.+)$')
+    message: the controller may write only its own ConfigMaps and Leases
+    reason: Forbidden
+  - expression: >-
+      !variables.pod || (object.spec.containers == oldObject.spec.containers &&
+        object.spec.?initContainers == oldObject.spec.?initContainers &&
+        object.metadata.?labels == oldObject.metadata.?labels)
+    message: the controller may not change a pod's containers or labels
+    reason: Forbidden
+---
+{{ include "verbena.enforced" (list $ "verbena-controller") }}
+{{- end }}

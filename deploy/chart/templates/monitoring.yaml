@@ -1,0 +1,36 @@
+{{- $monitoring := .Values.monitoring }}
+{{- if $monitoring.podMonitor }}
+---
+apiVersion: monitoring.coreos.com/v1
+kind: PodMonitor
+metadata:
+  {{- include "verbena.metadata" (list $ "verbena") | nindent 2 }}
+  {{- with $monitoring.labels }}{{ toYaml . | nindent 4 }}{{ end }}
+spec:
+  jobLabel: app.kubernetes.io/name
+  selector:
+    matchLabels: {app.kubernetes.io/part-of: verbena}
+  podMetricsEndpoints:
+  - port: metrics
+    relabelings:
+    - {sourceLabels: [__meta_kubernetes_pod_node_name], targetLabel: node}
+{{- end }}
+{{- if $monitoring.alerts }}
+---
+apiVersion: monitoring.coreos.com/v1
+kind: PrometheusRule
+metadata:
+  {{- include "verbena.metadata" (list $ "verbena") | nindent 2 }}
+  {{- with $monitoring.labels }}{{ toYaml . | nindent 4 }}{{ end }}
+spec: {{- .Files.Get "files/alerts.yaml" | nindent 2 }}
+{{- end }}
+{{- if $monitoring.dashboard }}
+---
+apiVersion: v1
+kind: ConfigMap
+metadata:
+  {{- include "verbena.metadata" (list $ "verbena-dashboard") | nindent 2 }}
+    grafana_dashboard: "1"
+data:
+  verbena.json: {{ .Files.Get "files/dashboard.json" | toJson }}
+{{- end }}

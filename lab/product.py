@@ -1,0 +1,93 @@
+"""Verbena as it ships: the image of the Containerfile, and Helm to install the chart."""
+
+import json
+import os
+import shutil
+import ssl
+from pathlib import Path
+
+import yaml
+
+from lab import cache, commands, conda, debian, tools
+from lab.manifests import Object
+from lab.namespaces import SYSTEM_PATH
+from verbena import __version__
+
+CHECKOUT = Path(__file__).parents[1]
+CHART = CHECKOUT / "deploy/chart"
+IMAGE = f"localhost/verbena:{__version__}"
+
+_BASE = "localhost/debian:lab"
+
+
+def helm() -> Path:
+    version = os.environ.get("VERBENA_LAB_HELM") or "4.2.0"
+    return conda.environment("helm", [f"kubernetes-helm={version}"]) / "bin/helm"
+
+
+def rendered(values: Object, *templates: str) -> list[Object]:
+    """The objects of these templates, or of all, as Helm makes them without a cluster."""
+    only = [f"--show-only=templates/{name}" for name in templates]
+    flags = "--namespace=verbena", f"--kube-version={tools.KUBERNETES}", "--values=-", *only
+    output = commands.run(helm(), "template", "verbena", CHART, *flags, stdin=json.dumps(values))
+    return [each for each in yaml.safe_load_all(output.stdout) if each]
+
+
+def promtool() -> Path:
+    return debian.unpacked("promtool", "trixie") / "usr/bin/promtool"
+
+
+def image() -> Path:
+    """Return the image's archive, built again if a file that goes into it has changed."""
+
+    def build(target: Path) -> None:
+        for older in target.parent.glob("verbena-image-*"):
+            shutil.rmtree(older)
+        target.mkdir()
+        options = "--layers", "--isolation=chroot", "--pull=never", f"--build-arg=BASE={_BASE}"
+        _buildah("build", *options, f"--tag={IMAGE}", CHECKOUT)
+        _buildah("push", "--quiet", IMAGE, f"docker-archive:{target}/image.tar:{IMAGE}")
+        _buildah("rmi", "--prune")
+
+    cache.entry("buildah-storage", _bootstrap)
+    tops = "Containerfile", "pyproject.toml", "requirements.lock", "hatch_build.py"
+    sources = [
+        path
+        for path in sorted([*CHECKOUT.glob("shim/*"), *CHECKOUT.glob("src/**/*.*")])
+        if path.suffix != ".pyc"
+    ]
+    key = cache.key("verbena-image", *(CHECKOUT / name for name in tops), *sources)
+    return cache.entry(key, build) / "image.tar"
+
+
+def _bootstrap(storage: Path) -> None:
+    """A base from Debian's packages, so that no registry is needed."""
+    commands.require("mmdebstrap", "mmdebstrap", SYSTEM_PATH)
+    storage.mkdir()
+    # Builds use this machine's network, but buildah insists on finding a back end.
+    network = f'[network]\nnetwork_backend = "cni"\nnetwork_config_dir = "{storage}/networks"\n'
+    (storage / "containers.conf").write_text(network)
+    archive = storage / "base.tar"
+    options = "--quiet", "--variant=apt", "--dpkgopt=force-unsafe-io", f"--keyring={debian.KEYRING}"
+    options += (
+        "--dpkgopt=path-exclude=/usr/share/doc/*",
+        "--dpkgopt=path-exclude=/usr/share/locale/*",
+    )
+    source = f"deb {debian.mirror()} trixie main"
+    commands.run("mmdebstrap", *options, "trixie", archive, source, env={"PATH": SYSTEM_PATH})
+    container = _buildah("from", "scratch").strip()
+    _buildah("add", container, archive, "/")
+    # The package index may be a proxy that only this machine's CAs vouch for.
+    if trusted := ssl.get_default_verify_paths().cafile:
+        _buildah("copy", container, trusted, "/usr/local/share/ca-certificates/lab.crt")
+    _buildah("commit", "--rm", container, _BASE)
+    archive.unlink()
+
+
+def _buildah(*arguments: commands.Arg) -> str:
+    prefix = conda.environment("buildah", ["buildah=1.43.0"])
+    storage = cache.folder() / "downloads/buildah-storage"
+    settings = f"--root={storage}/root", f"--runroot={storage}/run", "--storage-driver=overlay"
+    # In a mount namespace, so that nothing stays mounted if it is killed.
+    wrapper = "unshare", "--mount", "env", f"CONTAINERS_CONF={storage}/containers.conf"
+    return commands.run(prefix / "bin/buildah", *settings, *arguments, wrapper=wrapper).stdout

@@ -1,0 +1,66 @@
+"""What goes wrong during a soak. Each fault returns once its victim is back."""
+
+import threading
+import time
+from collections import Counter
+
+from tests.lab.soak.node import STATE
+
+KILLS = "agent", "controller"
+KINDS = *KILLS, "kubelet", "containerd", "api_server", "full_disk"
+
+
+class Faults:
+    def __init__(self, node, fabric, start_controller, random):
+        self.counts = Counter()
+        self._node, self._vm, self._fabric = node, node.vm, fabric
+        self._start_controller = start_controller
+        self._random = random
+        # A dead controller's GUIDs take two minutes to return, which a short run overlaps.
+        self._deck = sorted(random.sample(KINDS, len(KINDS)), key="controller".__ne__)
+        self._active = set()
+        self._runtime = threading.Lock()  # Kubelet exits if it starts without containerd.
+
+    def draw(self, kinds):
+        """From a shuffled deck, so that even a short run has every kind. Faults may overlap."""
+        free = set(kinds) - self._active
+        if not free & set(self._deck):
+            self._deck = self._random.sample(kinds, len(kinds))
+        if kind := next((kind for kind in self._deck if kind in free), None):
+            self._deck.remove(kind)
+            self._active.add(kind)
+            return kind, self._random.uniform(0, 6)
+        return None
+
+    def inflict(self, kind, seconds):
+        print(time.strftime("%H:%M:%S", time.gmtime()), kind, flush=True)
+        getattr(self, f"_{kind}")(seconds)
+        self.counts[kind] += 1
+        self._active.remove(kind)
+
+    def _agent(self, seconds):
+        self._node.kill_agent()
+
+    def _controller(self, seconds):
+        self._fabric.replicas[0].kill()
+        time.sleep(seconds)
+        self._start_controller()
+
+    def _kubelet(self, seconds):
+        with self._runtime:
+            self._vm.kubelet.restart(kill=True)
+
+    def _containerd(self, seconds):
+        with self._runtime:
+            self._vm.containerd.restart(kill=True)
+
+    def _api_server(self, seconds):
+        self._vm.api_server.stop(kill=True)
+        time.sleep(seconds)
+        self._vm.api_server.start()
+
+    def _full_disk(self, seconds):
+        filled = self._vm.run("dd", "if=/dev/zero", f"of={STATE}/ballast", "bs=4k", check=False)
+        assert "No space left" in filled.stderr
+        time.sleep(5 + 2 * seconds)
+        self._vm.run("rm", f"{STATE}/ballast")
