@@ -1,5 +1,6 @@
 import shutil
 import socket
+import time
 import urllib.error
 import urllib.request
 
@@ -36,6 +37,18 @@ def test_kubelet_drops_the_stream(node, socket_path):
     node.start()
     node.kubelet.expect(POOL, RAIL0)
     node.kubelet.plugins.pop(POOL).channel.close()
+    node.kubelet.expect(POOL, RAIL0)
+
+
+def test_a_kubelet_that_starts_over_is_not_made_to_do_so_again(node):
+    node.configure(exclusive("a", "rail0"))
+    node.start()
+    node.kubelet.expect(POOL, RAIL0)
+    node.kubelet.plugins.pop(POOL).channel.close()
+    node.kubelet.expect(POOL, RAIL0)
+    node.kubelet.plugins.pop(POOL).channel.close()
+    time.sleep(2)
+    assert POOL not in node.kubelet.plugins, "the socket has reappeared"
     node.kubelet.expect(POOL, RAIL0)
 
 

@@ -45,6 +45,7 @@ class Registration:
         self._log = log.bind(resource=resource)
         self._streams = 0
         self._due = 0.0  # When to tell kubelet again, if no stream is open by then
+        self._reappeared = float("-inf")
         self._wake = asyncio.Event()
         self._obstacle: str | None = None
         pb = registration_pb2
@@ -67,7 +68,11 @@ class Registration:
         finally:
             self._streams -= 1
             if not self._streams:
-                self._lost("kubelet's stream ended", retry_in=_RETRY_SECONDS)
+                # A kubelet that saw the socket reappear in mid-registration starts over by itself,
+                # and would do so for ever if it reappeared each time.
+                recent = time.monotonic() - self._reappeared < 3 * _PATIENCE_SECONDS
+                pause = _PATIENCE_SECONDS / 2 if recent else _RETRY_SECONDS
+                self._lost("kubelet's stream ended", retry_in=pause)
 
     async def run(self) -> NoReturn:
         while True:
@@ -116,6 +121,7 @@ class Registration:
                     await self._register()
                 else:
                     listener.reappear()
+                    self._reappeared = time.monotonic()
             self._wake.clear()
             with contextlib.suppress(TimeoutError):
                 async with asyncio.timeout(_CHECK_SECONDS if self.registered else _RETRY_SECONDS):
@@ -141,6 +147,7 @@ class Registration:
     async def _get_info(self, _: registration_pb2.InfoRequest) -> registration_pb2.PluginInfo:
         if rival := self.rival():  # A kubelet that has restarted asks every socket.
             raise rpc.RpcError(_taken(rival))
+        self._due = time.monotonic() + _PATIENCE_SECONDS  # Kubelet is at it.
         return registration_pb2.PluginInfo(
             type="DRAPlugin" if self._dra_services else "DevicePlugin",
             name=self._resource,
