@@ -1,17 +1,19 @@
-"""A stand-in for kube-proxy: one Service's address, spread over the ports that answer."""
+"""A stand-in for kube-proxy: one Service's address, spread over the endpoints that answer."""
 
 import asyncio
 import contextlib
 import itertools
 import threading
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+
+Address = tuple[str, int]
 
 
 class Balancer:
     """It serves in a thread, on the network of the one that creates it."""
 
-    def __init__(self, address: tuple[str, int], ports: Sequence[int]) -> None:
-        self._ports = ports
+    def __init__(self, address: Address, endpoints: Callable[[], Sequence[Address]]) -> None:
+        self._endpoints = endpoints
         self._turns = itertools.count()
         self._ready = threading.Event()
         self._thread = threading.Thread(target=asyncio.run, args=(self._serve(address),))
@@ -22,7 +24,7 @@ class Balancer:
         self._loop.call_soon_threadsafe(self._closed.set)
         self._thread.join()
 
-    async def _serve(self, address: tuple[str, int]) -> None:
+    async def _serve(self, address: Address) -> None:
         self._loop, self._closed = asyncio.get_running_loop(), asyncio.Event()
         server = await asyncio.start_server(self._forward, *address, backlog=1024)
         self._ready.set()
@@ -30,11 +32,12 @@ class Balancer:
         server.close()
 
     async def _forward(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
-        first = next(self._turns) % len(self._ports)
+        endpoints = self._endpoints()
+        first = next(self._turns) % (len(endpoints) or 1)
         with contextlib.closing(writer), contextlib.suppress(asyncio.CancelledError):
-            for port in (*self._ports[first:], *self._ports[:first]):
-                with contextlib.suppress(ConnectionRefusedError):
-                    replies, requests = await asyncio.open_connection("127.0.0.1", port)
+            for endpoint in (*endpoints[first:], *endpoints[:first]):
+                with contextlib.suppress(OSError):
+                    replies, requests = await asyncio.open_connection(*endpoint)
                     await asyncio.gather(_copy(reader, requests), _copy(replies, writer))
                     return
 

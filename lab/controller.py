@@ -54,7 +54,8 @@ class Controllers:
             self.address = service["spec"]["clusterIP"]
             cluster.namespaces.run("ip", "address", "replace", self.address, "dev", "lo")
             if self._balanced:
-                stack.callback(Balancer((self.address, 443), _PORTS).close)
+                replicas = [("127.0.0.1", port) for port in _PORTS]
+                stack.callback(Balancer((self.address, 443), lambda: replicas).close)
             stack.callback(self.reset)
             self._kubeconfigs = {
                 name: self._kubeconfig(name) for name in ("controller", "opensm-writer")

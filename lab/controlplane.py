@@ -11,8 +11,8 @@ from lab import commands
 from lab.gates import gate_flags
 
 _ETCD = "http://127.0.0.1:2379"
-_SERVICES = "10.96.0.0/24"
-_API_SERVICE = "10.96.0.1"
+SERVICES = "10.96.0.0/24"
+API_SERVICE = "10.96.0.1"
 
 
 @dataclass(frozen=True)
@@ -30,7 +30,7 @@ class ControlPlane:
     def write_credentials(self) -> None:
         commands.require("openssl", "openssl")
         self.folder.mkdir(mode=0o700)
-        names = f"IP:127.0.0.1,IP:{self.address},IP:{_API_SERVICE}"
+        names = f"IP:127.0.0.1,IP:{self.address},IP:{API_SERVICE}"
         for key in ("api.key", "accounts.key"):
             self._openssl(f"ecparam -genkey -name prime256v1 -noout -out {key}")
         self._openssl(
@@ -68,7 +68,7 @@ class ControlPlane:
             f"--etcd-servers={_ETCD}",
             f"--bind-address={self.address}",
             f"--advertise-address={self.address}",
-            f"--service-cluster-ip-range={_SERVICES}",
+            f"--service-cluster-ip-range={SERVICES}",
             f"--tls-cert-file={self.folder}/api.crt",
             f"--tls-private-key-file={self.folder}/api.key",
             f"--token-auth-file={self.folder}/tokens.csv",

@@ -10,13 +10,14 @@ from pathlib import Path
 import yaml
 
 from lab import images
+from lab.controlplane import SERVICES
 
 CONTAINERD_SOCKET = "/run/containerd/containerd.sock"
 KUBELET_FOLDER = "/var/lib/kubelet"
 KUBELET_SOCKET = f"{KUBELET_FOLDER}/device-plugins/kubelet.sock"
 CDI_FOLDER = "/var/run/cdi"
 
-_POD_NETWORK = "10.244.0.0/24"
+POD_NETWORK = "10.244.0.0/24"
 
 
 @dataclass(frozen=True)
@@ -66,8 +67,8 @@ class Node:
         ]
 
     def _pod_network(self) -> dict[str, object]:
-        routes = [{"dst": str(self.address.network)}]
-        ipam = {"type": "host-local", "subnet": _POD_NETWORK, "routes": routes}
+        routes = [{"dst": str(self.address.network)}, {"dst": SERVICES}]
+        ipam = {"type": "host-local", "subnet": POD_NETWORK, "routes": routes}
         bridge = {"type": "bridge", "bridge": "cni0", "isGateway": True, "ipam": ipam}
         return {"cniVersion": "1.0.0", "name": "lab", "plugins": [bridge]}
 

@@ -45,7 +45,9 @@ def image() -> Path:
             shutil.rmtree(older)
         target.mkdir()
         options = "--layers", "--isolation=chroot", "--pull=never", f"--build-arg=BASE={_BASE}"
-        _buildah("build", *options, f"--tag={IMAGE}", CHECKOUT)
+        # Its default limits are above what root may set without CAP_SYS_RESOURCE.
+        limits = "--ulimit=nofile=4096:4096", "--ulimit=nproc=4096:4096"
+        _buildah("build", *options, *limits, f"--tag={IMAGE}", CHECKOUT)
         _buildah("push", "--quiet", IMAGE, f"docker-archive:{target}/image.tar:{IMAGE}")
         _buildah("rmi", "--prune")
 
@@ -64,15 +66,20 @@ def _bootstrap(storage: Path) -> None:
     """A base from Debian's packages, so that no registry is needed."""
     commands.require("mmdebstrap", "mmdebstrap", SYSTEM_PATH)
     storage.mkdir()
-    # Builds use this machine's network, but buildah insists on finding a back end.
-    network = f'[network]\nnetwork_backend = "cni"\nnetwork_config_dir = "{storage}/networks"\n'
-    (storage / "containers.conf").write_text(network)
-    archive = storage / "base.tar"
-    options = "--quiet", "--variant=apt", "--dpkgopt=force-unsafe-io", f"--keyring={debian.KEYRING}"
-    options += (
-        "--dpkgopt=path-exclude=/usr/share/doc/*",
-        "--dpkgopt=path-exclude=/usr/share/locale/*",
+    # Builds use this machine's network, but buildah insists on finding netavark.
+    helpers = debian.unpacked("netavark", "trixie") / "usr/lib/podman"
+    (storage / "containers.conf").write_text(
+        f'[engine]\nhelper_binaries_dir = ["{helpers}"]\n'
+        f'[network]\nnetwork_config_dir = "{storage}/networks"\n'
     )
+    archive = storage / "base.tar"
+    options = [
+        "--quiet",
+        "--variant=apt",
+        f"--keyring={debian.KEYRING}",
+        "--dpkgopt=force-unsafe-io",
+    ]
+    options += [f"--dpkgopt=path-exclude=/usr/share/{name}/*" for name in ("doc", "locale")]
     source = f"deb {debian.mirror()} trixie main"
     commands.run("mmdebstrap", *options, "trixie", archive, source, env={"PATH": SYSTEM_PATH})
     container = _buildah("from", "scratch").strip()
@@ -90,4 +97,7 @@ def _buildah(*arguments: commands.Arg) -> str:
     settings = f"--root={storage}/root", f"--runroot={storage}/run", "--storage-driver=overlay"
     # In a mount namespace, so that nothing stays mounted if it is killed.
     wrapper = "unshare", "--mount", "env", f"CONTAINERS_CONF={storage}/containers.conf"
-    return commands.run(prefix / "bin/buildah", *settings, *arguments, wrapper=wrapper).stdout
+    verb, *rest = arguments
+    if verb in ("from", "build", "commit", "push"):
+        rest.insert(0, f"--signature-policy={prefix}/etc/containers/policy.json")
+    return commands.run(prefix / "bin/buildah", *settings, verb, *rest, wrapper=wrapper).stdout

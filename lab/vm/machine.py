@@ -16,7 +16,7 @@ from lab.processes import tail
 from lab.vm import disk, qemu, userland
 from lab.vm.daemons import Daemon
 from lab.vm.hardware import Hardware
-from lab.vm.remote import Remote, Unreachable
+from lab.vm.remote import LOGS, Remote, Unreachable
 from lab.waiting import wait_for
 
 GUEST_ADDRESS = ipaddress.IPv4Interface("10.250.0.2/24")
@@ -95,6 +95,14 @@ class Vm(Instance):
         # Otherwise the next test could take this one's devices for its own.
         wait_for(self._offers_nothing, 60, "the node to withdraw its devices")
 
+    def import_image(self, archive: Path) -> None:
+        """Through the log folder, which the guest has mounted."""
+        copy = Path(shutil.copy(archive, self.logs))
+        try:
+            self._ctr("images", "import", f"{LOGS}/{copy.name}")
+        finally:
+            copy.unlink()
+
     def sync_code(self) -> None:
         """Replace the guest's `verbena` with the checkout's. Running programs keep the old one."""
         with tempfile.TemporaryDirectory() as folder:
@@ -142,7 +150,7 @@ class Vm(Instance):
         self.run("ln", "-s", f"/{disk.CNI_PLUGINS}", self.node.cni_plugins)
 
     def _ctr(self, *arguments: str) -> str:
-        return self.run("ctr", "--namespace=k8s.io", *arguments, timeout=120).stdout
+        return self.run("ctr", "--namespace=k8s.io", *arguments, timeout=300).stdout
 
     def _containerd_serves(self) -> object:
         return node.CONTAINERD_SOCKET in self.read("/proc/net/unix") and self._ctr("version")

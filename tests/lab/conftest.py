@@ -1,5 +1,6 @@
 """Labs of the test run's own, each started once and reset after every test that uses it."""
 
+import contextlib
 import os
 import shutil
 from collections.abc import Generator, Iterator
@@ -7,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from lab import dra, gates
+from lab import dra, gates, product
 from lab.cluster import Cluster
 from lab.errors import Unavailable
 from lab.processes import tail
@@ -21,16 +22,22 @@ RUNNING = pytest.StashKey[dict[str, Cluster | Vm]]()
 STARTED = pytest.StashKey[float]()
 
 
-def session(kind, logs, request, tmp_path_factory, more_gates=None):
-    name = request.fixturename
-    chosen = gates.parse_gates(os.environ.get(gates.VARIABLE, "")) | (more_gates or {})
-    lab = kind(f"test-{name}-{os.getpid()}", chosen)
+@contextlib.contextmanager
+def needed():
     try:
-        lab.up()
+        yield
     except Unavailable as reason:
         if os.environ.get("CI"):
             pytest.fail(f"CI must run the lab, but {reason}", pytrace=False)
         pytest.skip(str(reason))
+
+
+def session(kind, logs, request, tmp_path_factory, more_gates=None):
+    name = request.fixturename
+    chosen = gates.parse_gates(os.environ.get(gates.VARIABLE, "")) | (more_gates or {})
+    lab = kind(f"test-{name}-{os.getpid()}", chosen)
+    with needed():
+        lab.up()
     running = request.config.stash.setdefault(RUNNING, {})
     running[name] = lab
     try:
@@ -58,6 +65,18 @@ def alpha(request, tmp_path_factory) -> Iterator[Cluster]:
     """A cluster for one module, with DRA's alpha features on."""
     logs = f"{request.module.__name__.rpartition('.')[2]}-logs"
     yield from session(Cluster, logs, request, tmp_path_factory, dra.GATES)
+
+
+@pytest.fixture(scope="session")
+def helm() -> Path:
+    with needed():
+        return product.helm()
+
+
+@pytest.fixture(scope="session")
+def image() -> Path:
+    with needed():
+        return product.image()
 
 
 @pytest.hookimpl(tryfirst=True)

@@ -1,0 +1,89 @@
+"""The chart, installed by Helm in a lab. Small proxies stand in for kube-proxy."""
+
+import contextlib
+import json
+
+from lab import manifests, product
+from lab.balancer import Balancer
+from lab.client import Client
+from lab.controlplane import API_SERVICE
+from lab.waiting import wait_for
+
+AGENT, CONTROLLER = "verbena-agent", "verbena-controller"
+_SCOPED = "validatingadmissionpolicies,validatingadmissionpolicybindings,clusterroles"
+
+
+class Release(contextlib.ExitStack):
+    def __init__(self, lab):
+        super().__init__()
+        self.lab, self.kubectl = lab, lab.kubectl
+        self.enter_context(lab.namespaces.network())
+        self.api = Client(lab.control_plane)
+        self.callback(self.api.http.close)
+        self.kubectl.apply(manifests.NETWORK_CRD)
+        self._proxy(API_SERVICE, lambda: [(lab.control_plane.address, 6443)])
+        self.callback(self._remove)
+
+    def helm(self, *arguments, values=None, check=True):
+        words = product.helm(), "--namespace=verbena", *arguments
+        flags = ["--values=-"] if values else []
+        return self.lab.namespaces.run(
+            *words, *flags, stdin=json.dumps(values), check=check, timeout=400
+        )
+
+    def install(self, values, *flags):
+        self.helm("install", "verbena", product.CHART, "--create-namespace", *flags, values=values)
+        if values.get("controller", {}).get("enabled"):
+            service = self.kubectl.get("-n", "verbena", "service", CONTROLLER)
+            self._proxy(
+                service["spec"]["clusterIP"],
+                lambda: [
+                    (p["status"]["podIP"], 9443) for p in self.pods(CONTROLLER) if is_ready(p)
+                ],
+            )
+
+    def pods(self, name):
+        selector = f"app.kubernetes.io/name={name}"
+        return self.api("GET", "/api/v1/namespaces/verbena/pods", labelSelector=selector)["items"]
+
+    def ready(self, name, timeout=90):
+        def found():
+            pods = self.pods(name)
+            assert pods and all(map(is_ready, pods)), self.logs(name)
+            return pods
+
+        return wait_for(found, timeout, f"{name} to be ready", interval=0.5)
+
+    def logs(self, name):
+        selector = f"--selector=app.kubernetes.io/name={name}"
+        return self.kubectl("logs", "-n", "verbena", selector, "--tail=200", check=False).stdout
+
+    def leftovers(self):
+        kinds = f"{_SCOPED},clusterrolebindings,mutatingwebhookconfigurations,deviceclasses"
+        ours = "--selector=app.kubernetes.io/part-of=verbena"
+        queries = (kinds, ours), ("resourceslices",), ("all,roles,rolebindings", "-n", "verbena")
+        return [
+            name for q in queries for name in self.kubectl("get", *q, "-o", "name").stdout.split()
+        ]
+
+    def _proxy(self, address, endpoints):
+        self.lab.namespaces.run("ip", "address", "replace", address, "dev", "lo")
+        self.callback(Balancer((address, 443), endpoints).close)
+
+    def _remove(self):
+        self.kubectl("delete", "pods", "--all", timeout=180)  # While the agent runs
+        self.helm("uninstall", "verbena", "--no-hooks", "--ignore-not-found")
+        self.kubectl.delete("resourceclaims,resourceslices", "--all")
+        self.kubectl.delete("configmaps,leases,jobs", "--all", "-n", "verbena")
+        self.kubectl("label", "node", "lab", "verbena.dev/agent-")
+
+
+def is_ready(pod):
+    conditions = {each["type"]: each["status"] for each in pod["status"].get("conditions", ())}
+    return conditions.get("Ready") == "True" and "deletionTimestamp" not in pod["metadata"]
+
+
+def containers(kubectl, *pods):
+    """What differs once a pod's container has restarted."""
+    statuses = (kubectl.get("pod", pod)["status"]["containerStatuses"][0] for pod in pods)
+    return [(each["containerID"], each["restartCount"], each["state"]) for each in statuses]

@@ -1,0 +1,220 @@
+"""The built image under the chart's own accounts, on simulated adapters."""
+
+import json
+import sys
+
+import pytest
+import yaml
+
+from lab import dra, manifests, opensm, product
+from lab.controller import NETWORKS, PODS, pod
+from lab.waiting import wait_for
+from tests.agent.node import RAIL0, RAIL1, SERVER, config, exclusive
+from tests.command import VERBENA
+from tests.lab.fabric import guids, is_ready
+from tests.lab.release import AGENT, CONTROLLER, Release, containers
+
+VF = "example.com/vf"
+SLICES = f"/apis/{dra.API}/resourceslices"
+
+
+@pytest.fixture(scope="module")
+def imported(cluster, image):
+    cluster.import_image(image)
+    opensm.fetch()
+
+
+@pytest.fixture
+def release(cluster, simulated, imported, helm):
+    simulated.build(SERVER, proc=True)
+    with Release(cluster) as release:
+        # This kernel has no /sys/class/infiniband for isolation to cover.
+        release.agent = {"hostRoot": str(simulated.root), "isolate": False}
+        release.plugin = simulated.root / "opt/cni/bin/sriov"
+        release.plugin.parent.mkdir(parents=True)
+        release.plugin.write_text("the old plugin")
+        yield release
+
+
+def sockets(simulated):
+    kubelet = simulated.cluster.path("/var/lib/kubelet")
+    found = *kubelet.glob("*plugins*/*.sock"), *(simulated.root / "run").rglob("*.sock")
+    return [path.name for path in found if path.name != "kubelet.sock"]
+
+
+def assert_confined(release):
+    """With the very token that kubelet has given the agent."""
+    path = "/var/run/secrets/kubernetes.io/serviceaccount/token"
+    token = release.kubectl("exec", "-n", "verbena", f"daemonset/{AGENT}", "--", "cat", path).stdout
+
+    def refusal(method, path, body=None):
+        form = "merge-patch+json" if method == "PATCH" else "json"
+        headers = {"Authorization": f"Bearer {token}", "Content-Type": f"application/{form}"}
+        reply = release.api.http.request(method, path, json=body, headers=headers)
+        assert reply.status_code == 403, reply.text
+        return reply.json()["message"]
+
+    for driver, node in (("verbena.dev", "other"), ("gpu.example.com", "lab")):
+        theirs = dra.resource_slice(driver, node, [])
+        theirs["spec"]["pool"]["name"] += "/pool"
+        assert "of its own node" in refusal("POST", SLICES, theirs)
+        name = release.api("POST", SLICES, theirs)["metadata"]["name"]
+        assert "of its own node" in refusal("DELETE", f"{SLICES}/{name}")
+        release.api("DELETE", f"{SLICES}/{name}")
+    claims = f"/apis/{dra.API}/namespaces/default/resourceclaims"
+    release.api("POST", claims, dra.claim("idle", dra.request("r", "claimed.example.com")))
+    assert "claims of its own node" in refusal("PATCH", f"{claims}/idle/status", {"status": {}})
+    freed = {"status": {"reservedFor": None}}
+    assert "only Verbena's entries" in refusal("PATCH", f"{claims}/nic/status", freed)
+    for path in (PODS, "/api/v1/namespaces/verbena/secrets", "/api/v1/nodes"):
+        assert "cannot list" in refusal("GET", path)
+
+
+def test_install_upgrade_and_uninstall(release, simulated):
+    kubectl = release.kubectl
+    pools = json.loads(config(exclusive("vf", "rail0"), exclusive("claimed", "rail1", api="dra")))
+    values = {"config": pools, "agent": release.agent, "controller": {"enabled": True}}
+    release.install(values, "--wait")
+    (first,) = release.ready(AGENT)
+    release.ready(CONTROLLER)
+    assert release.plugin.read_bytes().startswith(b"\x7fELF")
+
+    kubectl.apply(dra.claim("nic", dra.request("r", "claimed.example.com")))
+    kubectl.apply(manifests.pod("plugin", {VF: 1}), dra.pod("claimed", "nic"))
+    names = "plugin", "claimed"
+    for name in names:
+        kubectl.wait_running(name)
+    assert simulated.variable("plugin", "PCIDEVICE_EXAMPLE_COM_VF") in RAIL0
+    assert simulated.variable("claimed", "PCIDEVICE_EXAMPLE_COM_CLAIMED") in RAIL1
+    nodes = [simulated.nodes(name) for name in names]
+    assert all(any(node.startswith("uverbs") for node in each) for each in nodes)
+    wait_for(lambda: kubectl.get("resourceclaim", "nic")["status"].get("devices"), 30, "a status")
+    release.api("POST", NETWORKS, manifests.network("ib", {"type": "ib-sriov"}))
+    assert guids(release.api("POST", PODS, pod("guid", "ib")))
+    assert_confined(release)
+    doctor = simulated.cluster.run(VERBENA, "doctor", "node", "lab", "-o", "json", check=False)
+    assert doctor.returncode < 2 and "findings" in json.loads(doctor.stdout)
+
+    before = containers(kubectl, *names)
+    release.helm(
+        "upgrade", "verbena", product.CHART, "--wait", values=values | {"logLevel": "debug"}
+    )
+    wait_for(
+        lambda: release.ready(AGENT)[0]["metadata"]["uid"] != first["metadata"]["uid"],
+        60,
+        "a new agent",
+    )
+    simulated.run_pod("later", {VF: 1})
+    assert {simulated.variable(n, "PCIDEVICE_EXAMPLE_COM_VF") for n in ("plugin", "later")} == {
+        *RAIL0
+    }
+    assert guids(release.api("POST", PODS, pod("guid-2", "ib")))
+
+    (second,) = release.pods(AGENT)
+    refused = release.helm("uninstall", "verbena", check=False)
+    assert (
+        refused.returncode and "claim default/nic of pod claimed" in refused.stdout + refused.stderr
+    )
+    assert release.pods(AGENT)[0]["metadata"]["uid"] == second["metadata"]["uid"]
+    assert (containers(kubectl, *names), [simulated.nodes(name) for name in names]) == (
+        before,
+        nodes,
+    )
+
+    kubectl.delete("pod", "claimed")
+    release.helm("uninstall", "verbena", "--wait")
+
+    def all_gone():
+        assert release.leftovers() == []
+        return True
+
+    wait_for(all_gone, 25, "the release's objects to go, before kubelet would remove the slices")
+    assert sockets(simulated) == []
+    assert release.plugin.read_text() == "the old plugin"
+    assert containers(kubectl, "plugin") == before[:1]
+    kubectl.get("configmap", "-n", "verbena", "verbena-guids")
+
+
+def test_one_node_moves_from_the_old_plugin_and_back(release, simulated):
+    cluster, kubectl = simulated.cluster, release.kubectl
+    simulated.configure(exclusive("vf", "rail0"))
+    pools = f"--from-file=config.json={simulated.config}"
+    kubectl("create", "configmap", "-n", "kube-system", "sriovdp-config", pools)
+    release.callback(kubectl.delete, "configmap", "-n", "kube-system", "sriovdp-config")
+
+    def old_plugin():
+        socket = "device-plugins/example.com_vf.sock"
+        return cluster.spawn(sys.executable, "-m", "tests.agent.old_plugin", socket, VF, *RAIL0)
+
+    def verbena(*arguments):
+        return json.loads(cluster.run(VERBENA, *arguments, "-o", "json", timeout=180).stdout)
+
+    with old_plugin():
+        kubectl.wait_allocatable(VF, 2)
+        simulated.run_pod("elder", {VF: 1})
+        before = containers(kubectl, "elder")
+        compared = verbena(
+            "compare", f"--host-root={simulated.root}", f"--config={simulated.config}"
+        )
+        (pool,) = compared["pools"]
+        assert (compared["findings"], pool["kubeletCapacity"], pool["held"]) == ([], 2, 1)
+
+        sources = ["kube-system/sriovdp-config"]
+        release.install(
+            {"existingConfigMaps": sources, "agent": release.agent | {"nodes": "labelled"}}
+        )
+        assert release.pods(AGENT) == []
+        kubectl("label", "node", "lab", "verbena.dev/agent=true")
+        wait_for(lambda: "another program is using" in release.logs(AGENT), 60, "the agent to wait")
+        simulated.run_pod("second", {VF: 1})
+        assert simulated.variable("second", "SERVED_BY") == "old"
+        kubectl.delete("pod", "second")
+    release.ready(AGENT)
+    kubectl.wait_allocatable(VF, 2)
+    simulated.run_pod("ours", {VF: 1})
+    assert simulated.variable("ours", "PCIDEVICE_EXAMPLE_COM_VF") in RAIL0
+
+    assert [each["code"] for each in verbena("uninstall", "--node=lab")["findings"]] == ["cdi-kept"]
+    assert (release.pods(AGENT), sockets(simulated)) == ([], [])
+    assert release.plugin.read_text() == "the old plugin"
+    with old_plugin():
+        kubectl.wait_allocatable(VF, 2)
+        # A container that restarts needs the CDI file that was kept.
+        nodes = simulated.nodes("ours")
+        kubectl.exec("ours", "kill", "1", check=False)
+        wait_for(
+            lambda: containers(kubectl, "ours")[0][1] and simulated.nodes("ours") == nodes,
+            60,
+            "a restart",
+        )
+        assert containers(kubectl, "elder") == before
+
+
+def test_the_writer_reaches_an_opensm_on_its_host(release, tmp_path):
+    (tmp_path / "opensm").mkdir()
+    with opensm.Subnet(release.lab.namespaces, tmp_path / "opensm") as subnet:
+        policy = yaml.safe_load(
+            (product.CHECKOUT / "examples/infiniband/pkey-policy.yaml").read_text()
+        )
+        policy["namespaces"]["default"] = 0x21
+        controller = {"enabled": True, "replicas": 1, "backend": "opensm", "pkeyPolicy": policy}
+        writer = {
+            "nodeSelector": {"kubernetes.io/hostname": "lab"},
+            "partitionsFile": str(subnet.partitions),
+        }
+        values = {"config": "unused", "agent": {"nodes": "labelled"}, "controller": controller}
+        release.install(values | {"opensmWriter": writer})
+        release.ready(CONTROLLER)
+        release.ready("verbena-opensm-writer")
+        release.api(
+            "POST", NETWORKS, manifests.network("team", {"type": "ib-sriov", "pkey": "0x21"})
+        )
+        (guid,) = guids(release.api("POST", PODS, pod("a", "team")))
+        wait_for(lambda: is_ready(release.api("GET", f"{PODS}/a")), 30, "the gate to lift")
+        subnet.plug(1, guid)
+        wait_for(lambda: 0x8021 in subnet.pkeys(1), 30, "opensm to apply it")
+        account = f"--as=system:serviceaccount:verbena:{CONTROLLER}"
+        refused = release.kubectl(
+            "delete", "configmap", "-n", "verbena", "verbena-pools", account, check=False
+        )
+        assert "only its own ConfigMaps" in refused.stderr
