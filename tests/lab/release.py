@@ -26,10 +26,12 @@ class Release(contextlib.ExitStack):
 
     def helm(self, *arguments, values=None, check=True):
         words = product.helm(), "--namespace=verbena", *arguments
-        flags = ["--values=-"] if values else []
-        return self.lab.namespaces.run(
-            *words, *flags, stdin=json.dumps(values), check=check, timeout=400
+        flags = ["--timeout=120s", *(["--values=-"] if values else [])]
+        done = self.lab.namespaces.run(
+            *words, *flags, stdin=json.dumps(values), check=False, timeout=400
         )
+        assert not (check and done.returncode), done.stderr + self._state()
+        return done
 
     def install(self, values, *flags):
         self.helm("install", "verbena", product.CHART, "--create-namespace", *flags, values=values)
@@ -65,6 +67,10 @@ class Release(contextlib.ExitStack):
         return [
             name for q in queries for name in self.kubectl("get", *q, "-o", "name").stdout.split()
         ]
+
+    def _state(self):
+        events = self.kubectl("get", "-n", "verbena", "pods,events").stdout
+        return "\n".join(["", events, self.logs(AGENT), self.logs(CONTROLLER)])
 
     def _proxy(self, address, endpoints):
         self.lab.namespaces.run("ip", "address", "replace", address, "dev", "lo")

@@ -32,7 +32,7 @@ async def cluster_identity(api: Api) -> str:
                 return found.metadata.uid
         except ApiError as error:
             if error.status in (401, 403):
-                fix = "Run it under the service account that deploy/ defines for it."
+                fix = "Run it under the service account that the chart defines for it."
                 raise InputError(
                     Finding("forbidden", "error", "API server", f"{error}.", fix)
                 ) from error

@@ -34,7 +34,8 @@ def specs(
 def probe(node: str, version: str) -> Json:
     """A spec that uses both optional features. An API server drops those that are off."""
     device = {"name": "probe", "allowMultipleAllocations": True, "taints": [_TAINT]}
-    pool = {"name": "probe", "generation": 1, "resourceSliceCount": 1}
+    # Named as the node's pools are, since the chart's policy lets an agent write no others.
+    pool = {"name": f"{node}/probe", "generation": 1, "resourceSliceCount": 1}
     return {
         "driver": DRIVER,
         "nodeName": node,
