@@ -59,8 +59,9 @@ controller:
   # Default: a range derived from the cluster's identity
   guidStart: ""
   guidEnd: ""
-  # Which namespaces may use which PKeys, such as {namespaces: {training: ["0x21"]}}
-  pkeyPolicy: {}
+  # Which namespaces may use which PKeys: a file's text by --set-file, or a mapping such as
+  # {namespaces: {training: ["0x21"]}}. Quote each PKey, or Helm would make it decimal.
+  pkeyPolicy:
   extraArgs: []
   nodeSelector: {}
   tolerations: []

@@ -4,7 +4,6 @@ import json
 import sys
 
 import pytest
-import yaml
 
 from lab import dra, manifests, opensm, product
 from lab.controller import NETWORKS, PODS, pod
@@ -193,10 +192,7 @@ def test_one_node_moves_from_the_old_plugin_and_back(release, simulated):
 def test_the_writer_reaches_an_opensm_on_its_host(release, tmp_path):
     (tmp_path / "opensm").mkdir()
     with opensm.Subnet(release.lab.namespaces, tmp_path / "opensm") as subnet:
-        policy = yaml.safe_load(
-            (product.CHECKOUT / "examples/infiniband/pkey-policy.yaml").read_text()
-        )
-        policy["namespaces"]["default"] = 0x21
+        policy = {"namespaces": {"default": ["0x21"]}}
         controller = {"enabled": True, "replicas": 1, "backend": "opensm", "pkeyPolicy": policy}
         writer = {
             "nodeSelector": {"kubernetes.io/hostname": "lab"},

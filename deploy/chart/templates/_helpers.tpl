@@ -25,6 +25,11 @@ imagePullPolicy: {{ .Values.image.pullPolicy }}
 env: {{ concat $env (rest .) $.Values.extraEnv | toYaml | nindent 0 }}
 {{- end }}
 
+{{/* A value that is a mapping, or a file's text by --set-file. */}}
+{{- define "verbena.text" -}}
+{{ kindIs "string" . | ternary (toString .) (toPrettyJson .) }}
+{{- end }}
+
 {{- define "verbena.probes" -}}
 readinessProbe:
   httpGet: {path: /readyz, port: metrics}

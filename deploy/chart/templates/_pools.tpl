@@ -5,8 +5,7 @@ stored by the chart. `text` is empty where Helm cannot see the cluster.
 {{- define "verbena.sources" -}}
 {{- $files := list -}}
 {{- with .Values.config -}}
-{{- $text := kindIs "string" . | ternary (toString .) (toPrettyJson .) -}}
-{{- $files = append $files (dict "path" "config" "text" $text) -}}
+{{- $files = append $files (dict "path" "config" "text" (include "verbena.text" .)) -}}
 {{- end -}}
 {{- range .Values.existingConfigMaps -}}
 {{- $object := splitList ":" . | first -}}

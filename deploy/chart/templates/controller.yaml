@@ -43,7 +43,7 @@ spec:
         - --guid-end={{ . }}
         {{- end }}
         {{- if $controller.pkeyPolicy }}
-        - --policy=/etc/verbena/policy.json
+        - --policy=/etc/verbena/policy
         {{- end }}
         {{- range $controller.extraArgs }}
         - {{ toJson . }}
@@ -74,7 +74,7 @@ apiVersion: v1
 kind: ConfigMap
 metadata: {{- include "verbena.metadata" (list $ "verbena-policy") | nindent 2 }}
 data:
-  policy.json: {{ toPrettyJson $controller.pkeyPolicy | toJson }}
+  policy: {{ include "verbena.text" $controller.pkeyPolicy | toJson }}
         {{- end }}
 ---
 apiVersion: policy/v1

@@ -12,7 +12,7 @@ from verbena.agent.main import run
 from verbena.agent.settings import Settings
 from verbena.cli import goflags
 from verbena.cli.cluster import cluster_options
-from verbena.cli.common import host_option, prefix_option
+from verbena.cli.common import PATH, host_option, prefix_option
 from verbena.cli.service import log_options, metrics_option
 from verbena.linux.host import Host
 
@@ -42,10 +42,11 @@ class _GoStyleCommand(click.Command):
     "--config-file",
     "configs",
     multiple=True,
+    type=PATH,
     metavar="FILE",
     help="Pool config; repeat for several. Default: where the old plugins look.",
 )
-@click.argument("more_configs", nargs=-1, metavar="")
+@click.argument("more_configs", nargs=-1, type=PATH, metavar="")
 @click.option("--use-cdi", is_flag=True, help="Give containers their devices through CDI.")
 @click.option("--isolate", is_flag=True, help="Show containers only their own RDMA devices.")
 @click.option(

@@ -5,7 +5,7 @@ import gc
 import click
 
 from verbena.cli.cluster import asking, cluster_options
-from verbena.cli.common import output_option, prefix_option, report, to_host
+from verbena.cli.common import PATH, output_option, prefix_option, report, to_host
 from verbena.doctor.check.objects import Objects
 from verbena.doctor.check.run import check
 from verbena.documents import Reader
@@ -15,7 +15,7 @@ from verbena.linux.host import Host
 
 
 @click.command()
-@click.argument("paths", nargs=-1, metavar="[FILE|FOLDER|-]...")
+@click.argument("paths", nargs=-1, type=PATH, metavar="[FILE|FOLDER|-]...")
 @click.option("--live", is_flag=True, help="Check the cluster's objects, with the files' on top.")
 @click.option(
     "--host-root",

@@ -6,6 +6,7 @@ from typing import Any, TypeVar
 
 import click
 
+from verbena.cli.common import PATH
 from verbena.findings import Finding, InputError
 
 T = TypeVar("T")
@@ -42,6 +43,7 @@ image_option = click.option(
 def cluster_options(function: Callable[..., T]) -> Callable[..., T]:
     kubeconfig = click.option(
         "--kubeconfig",
+        type=PATH,
         metavar="FILE",
         help="Default: $KUBECONFIG, ~/.kube/config, or the pod's service account.",
     )

@@ -13,6 +13,9 @@ from verbena.linux.host import Host
 
 T = TypeVar("T")
 
+# Only for the shell's completion: whoever reads the file has the better error.
+PATH = click.Path(readable=False)
+
 _COLOURS = {"error": "red", "warning": "yellow", "info": "cyan"}
 
 
@@ -61,10 +64,11 @@ def config_options(function: Callable[..., T]) -> Callable[..., T]:
         "configs",
         multiple=True,
         required=True,
+        type=PATH,
         metavar="FILE",
         help="Pool config; repeat for several, or - for standard input.",
     )
-    return configs(click.argument("more_configs", nargs=-1, metavar="")(function))
+    return configs(click.argument("more_configs", nargs=-1, type=PATH, metavar="")(function))
 
 
 def print_json(document: object) -> None:

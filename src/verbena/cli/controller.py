@@ -10,6 +10,7 @@ import click
 
 from verbena import logs
 from verbena.cli.cluster import cluster_options, multus_namespace_option, namespace_option
+from verbena.cli.common import PATH
 from verbena.cli.service import address, log_options, metrics_option
 from verbena.controller.lifecycle import until_signal
 from verbena.controller.main import serve
@@ -47,7 +48,13 @@ def _seconds(least: float) -> dict[str, Any]:
     help="How long a GUID rests before it is used again.",
     **_seconds(1),
 )
-@_option("--policy", "policy_file", metavar="FILE", help="Which namespaces may use which PKeys.")
+@_option(
+    "--policy",
+    "policy_file",
+    type=PATH,
+    metavar="FILE",
+    help="Which namespaces may use which PKeys.",
+)
 @_option(
     "--resync",
     "resync_seconds",
@@ -83,8 +90,10 @@ def _seconds(least: float) -> dict[str, Any]:
     default=90,
     help="The lifetime of its own certificates; they are renewed half-way.",
 )
-@_option("--tls-cert", metavar="FILE", help="Serve this certificate instead of making one.")
-@_option("--tls-key", metavar="FILE", help="The key of --tls-cert.")
+@_option(
+    "--tls-cert", type=PATH, metavar="FILE", help="Serve this certificate instead of making one."
+)
+@_option("--tls-key", type=PATH, metavar="FILE", help="The key of --tls-cert.")
 @_option(
     "--lease",
     "lease_seconds",

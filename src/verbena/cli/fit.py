@@ -11,7 +11,7 @@ from verbena.allocator.objects import Json
 from verbena.allocator.placement import LEFT_OUT, Outcome, Placer
 from verbena.allocator.scenario import Scenario
 from verbena.cli.cluster import asking, cluster_options
-from verbena.cli.common import output_option, print_findings, print_json
+from verbena.cli.common import PATH, output_option, print_findings, print_json
 from verbena.documents import Reader
 from verbena.documents.limits import CLUSTER
 from verbena.findings import Finding, InputError, worst_first
@@ -21,7 +21,7 @@ _COLOURS = {"fits": "green", "no-fit": "red", "error": "red", "unknown": "yellow
 
 
 @click.command()
-@click.argument("paths", nargs=-1, metavar="[FILE|FOLDER|-]...")
+@click.argument("paths", nargs=-1, type=PATH, metavar="[FILE|FOLDER|-]...")
 @click.option(
     "--live", is_flag=True, help="Start from the cluster; with no files, place its pending pods."
 )

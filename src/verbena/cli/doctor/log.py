@@ -4,7 +4,7 @@ import os
 
 import click
 
-from verbena.cli.common import output_option, report
+from verbena.cli.common import PATH, output_option, report
 from verbena.doctor.log.diagnosis import diagnose
 from verbena.doctor.log.evidence import Evidence
 from verbena.documents import Reader
@@ -12,7 +12,7 @@ from verbena.findings import Finding
 
 
 @click.command("log")
-@click.argument("paths", nargs=-1, required=True, metavar="FILE|FOLDER|-...")
+@click.argument("paths", nargs=-1, required=True, type=PATH, metavar="FILE|FOLDER|-...")
 @output_option
 def command(paths: tuple[str, ...], output: str) -> int:
     """Explain perftest, NCCL or UCX output.

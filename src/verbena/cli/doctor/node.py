@@ -6,7 +6,7 @@ import click
 import msgspec
 
 from verbena.cli.cluster import cluster_options, image_option
-from verbena.cli.common import host_option, output_option, prefix_option, report
+from verbena.cli.common import PATH, host_option, output_option, prefix_option, report
 from verbena.cli.doctor.pods import reaching
 from verbena.doctor import hostfacts, snapshot
 from verbena.doctor.node import examine
@@ -26,7 +26,12 @@ class Examined(msgspec.Struct):
 @click.command("node")
 @click.argument("name", required=False)
 @click.option(
-    "--config", "configs", multiple=True, metavar="FILE", help="Also explain these pools."
+    "--config",
+    "configs",
+    multiple=True,
+    type=PATH,
+    metavar="FILE",
+    help="Also explain these pools.",
 )
 @click.option(
     "--snapshot",

@@ -1,0 +1,18 @@
+# A pool of RDMA VFs for each link layer, and one that shares the InfiniBand adapters.
+resourceList:
+- resourcePrefix: example.com
+  resourceName: roce
+  selectors: {vendors: ["15b3"], devices: ["101e"], linkTypes: [ether], isRdma: true}
+  memlock: true
+  podEnv: true
+- resourcePrefix: example.com
+  resourceName: ib
+  selectors: {vendors: ["15b3"], devices: ["101e"], linkTypes: [infiniband], isRdma: true}
+  verbsOnly: true
+  memlock: true
+  podEnv: true
+configList:
+- resourceName: hca
+  rdmaHcaMax: 63
+  selectors: {vendors: ["15b3"], deviceIDs: ["101b", "1021"], linkTypes: [infiniband]}
+  verbsOnly: true

@@ -1,0 +1,105 @@
+"""What Helm makes of the chart, without a cluster."""
+
+import json
+import re
+
+import pytest
+import yaml
+
+from lab import commands, product
+from tests.command import verbena
+from verbena import __version__
+from verbena.agent import metrics as agent_metrics
+from verbena.controller import metrics as controller_metrics
+from verbena.fabric import policy
+
+pytestmark = pytest.mark.usefixtures("helm")
+
+EXAMPLES = product.CHECKOUT / "examples"
+POOLS = {"config": (EXAMPLES / "pools.yaml").read_text()}
+
+
+def of_kind(kind, values):
+    return {o["metadata"]["name"]: o for o in product.rendered(values) if o["kind"] == kind}
+
+
+def test_the_chart_has_the_package_s_version():
+    chart = yaml.safe_load((product.CHART / "Chart.yaml").read_text())
+    assert chart["version"] == chart["appVersion"] == __version__
+
+
+@pytest.mark.parametrize(
+    ("values", "words"),
+    [
+        ({"config": None}, "There are no pools"),
+        ({"agent": {"isolated": True}}, "isolated"),
+        ({"agent": {"cdi": False}}, "agent.isolate needs agent.cdi"),
+        ({"existingConfigMaps": ["a b"]}, "existingConfigMaps"),
+        ({"existingConfigMaps": ["kube-system/old"]}, "found no ConfigMap kube-system/old"),
+        ({"controller": {"enabled": True, "backend": "ufm"}}, "controller.ufmSecret"),
+        ({"controller": {"pkeyPolicy": {"namespaces": {"a": [0x21]}}}}, "string"),
+    ],
+)
+def test_wrong_values_are_refused_by_name(values, words):
+    with pytest.raises(commands.CommandFailed, match=words):
+        product.rendered(POOLS | values)
+
+
+def test_files_arrive_as_they_were_written(tmp_path):
+    text = "\ufeff# {{ .Values }} $(HOME)\r\n" + POOLS["config"]
+    written = (EXAMPLES / "infiniband/pkey-policy.yaml").read_text()
+    values = {"config": text, "controller": {"enabled": True, "pkeyPolicy": written}}
+    maps = of_kind("ConfigMap", values)
+    assert maps["verbena-pools"]["data"] == {"config": text}
+    (tmp_path / "policy").write_text(maps["verbena-policy"]["data"]["policy"])
+    assert policy.load(str(tmp_path / "policy")).allows("training", 0x21)
+
+
+def test_classes_are_those_that_the_command_prints():
+    pools = yaml.safe_load((EXAMPLES / "dra/config.yaml").read_text())
+    (first,) = pools["resourceList"]
+    pools["resourceList"].append(first | {"resourceName": "Long_" * 12 + "x"})
+    pools["configList"] = [
+        {"resourceName": "hca", "api": "dra", "rdmaHcaMax": 2, "selectors": {"ifNames": ["a"]}}
+    ]
+    printed = verbena("device-classes", "--config=-", input=json.dumps(pools)).stdout
+    expected = {o["metadata"]["name"]: o["spec"] for o in yaml.safe_load_all(printed) if o}
+    classes = of_kind("DeviceClass", {"config": pools})
+    assert len(classes) == 3 and {name: o["spec"] for name, o in classes.items()} == expected
+
+
+def test_without_dra_the_agent_has_no_rights_and_no_token():
+    agent = of_kind("DaemonSet", POOLS)["verbena-agent"]["spec"]["template"]["spec"]
+    assert agent["automountServiceAccountToken"] is False
+    assert list(of_kind("ClusterRoleBinding", POOLS)) == ["verbena-uninstall"]
+
+
+def test_only_the_controller_gets_the_credentials():
+    controller = {"enabled": True, "backend": "ufm", "ufmSecret": "the-secret"}
+    objects = product.rendered(POOLS | {"controller": controller, "dra": {"enabled": True}})
+    assert [o["kind"] for o in objects if "the-secret" in json.dumps(o)] == ["Deployment"]
+    granted = {r for o in objects for rule in o.get("rules", ()) for r in rule["resources"]}
+    assert "pods" in granted and not granted & {"secrets", "*"}
+
+
+def test_alerts_and_panels_are_sound_promql_over_metrics_that_exist(tmp_path):
+    values = POOLS | {"monitoring": {"alerts": True, "dashboard": True}}
+    (group,) = of_kind("PrometheusRule", values)["verbena"]["spec"]["groups"]
+    dashboard = of_kind("ConfigMap", values)["verbena-dashboard"]["data"]["verbena.json"]
+    queries = [t["expr"] for panel in json.loads(dashboard)["panels"] for t in panel["targets"]]
+    group["rules"] += [
+        {"record": f"panel{number}", "expr": query.replace("$__rate_interval", "5m")}
+        for number, query in enumerate(queries)
+    ]
+    (tmp_path / "rules").write_text(yaml.safe_dump({"groups": [group]}))
+    commands.run(product.promtool(), "check", "rules", tmp_path / "rules")
+
+    suffixes = {"counter": ["_total"], "histogram": ["_bucket", "_sum", "_count"]}
+    served = {
+        family.name + suffix
+        for module in (agent_metrics, controller_metrics)
+        for family in module.Metrics().registry.collect()
+        for suffix in suffixes.get(family.type, [""])
+    }
+    used = set(re.findall(r"\b(?:verbena|process)_\w+", json.dumps(group)))
+    assert used and used <= served
