@@ -3,7 +3,6 @@
 import asyncio
 import contextlib
 import json
-import os
 import statistics
 import subprocess
 import sys
@@ -14,6 +13,7 @@ from pathlib import Path
 
 import grpc  # type: ignore[import-untyped]
 
+from benchmarks.process import cpu_seconds, peak_mebibytes
 from benchmarks.result import Result
 from verbena.demo import kubelet
 from verbena.demo.simulation import simulate
@@ -91,13 +91,13 @@ async def _while_serving(host: Host) -> list[Result]:
             ids = [device.ID for device in plugins["intel.com/rail0"].devices]
             await asyncio.sleep(3)
             allocate = _allocate(host.path(REGISTRY) / "intel.com_rail0.sock", ids)
-            before = _cpu_seconds(pid)
+            before = cpu_seconds(pid)
             await asyncio.sleep(IDLE_SECONDS)
-            idle = 100 * (_cpu_seconds(pid) - before) / IDLE_SECONDS
+            idle = 100 * (cpu_seconds(pid) - before) / IDLE_SECONDS
             return [
                 allocate,
                 Result("idle CPU", idle, "%", 1),
-                Result("peak resident memory", _peak_mebibytes(pid), "MiB", 60),
+                Result("peak resident memory", peak_mebibytes(pid), "MiB", 60),
             ]
 
 
@@ -129,13 +129,3 @@ def _scans(small: Host, large: Host) -> Result:
     rounds = [(milliseconds(small), milliseconds(large)) for _ in range(SCANS)]
     few, many = map(statistics.median, zip(*rounds, strict=True))
     return Result(f"scan of {10 * POOLS * VFS} VFs", many, "ms", 12, (f"{POOLS * VFS} VFs", few))
-
-
-def _cpu_seconds(pid: int) -> float:
-    user, system = Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[11:13]
-    return (int(user) + int(system)) / os.sysconf("SC_CLK_TCK")
-
-
-def _peak_mebibytes(pid: int) -> float:
-    status = Path(f"/proc/{pid}/status").read_text()
-    return int(status.partition("VmHWM:")[2].split()[0]) / 1024
