@@ -44,20 +44,22 @@ async def _measure(ufm: FakeUfm, folder: Path) -> list[Result]:
         json.loads(encoded)
     parsing = "parsing the pods with json", time.perf_counter() - started
     async with _controller(api, ufm, folder) as (pid, webhook, ready):
-        await _members(ufm, PODS + NODES * (RAILS - 1))
-        await asyncio.sleep(5)
+        first = await _job(api, webhook, ["first"])
+        await _members(ufm, PODS + NODES * (RAILS - 1) + RAILS)
+        await _at_rest(pid)
         at_start = api.requests.total()
         api.requests.clear()
         before = cpu_seconds(pid)
         await asyncio.sleep(IDLE_SECONDS)
         idle_cpu, idle_requests = cpu_seconds(pid) - before, api.requests.total()
         api.requests.clear()
-        job = await _job(api, webhook)
-        await _members(ufm, PODS + NODES * (2 * RAILS - 1))
+        job = await _job(api, webhook, [f"job-{number}" for number in range(NODES)])
+        await _members(ufm, PODS + NODES * (2 * RAILS - 1) + RAILS)
         peak = peak_mebibytes(pid)
     return [
         Result("start to ready", ready, "s", 5, parsing),
-        Result("API requests until every partition is recorded", at_start, "requests", 1000),
+        Result("from then until a new pod's gate is lifted", first, "s", 10),
+        Result("API requests until every partition is recorded", at_start, "requests", 2000),
         Result("API requests in an idle minute", idle_requests, "requests", 100),
         Result("idle CPU", 100 * idle_cpu / IDLE_SECONDS, "%", 5),
         Result(f"a job of {NODES} pods with {RAILS} rails, until no gate is left", job, "s", 60),
@@ -79,7 +81,10 @@ def _cluster() -> ApiServer:
         network["metadata"]["namespace"] = "default"
         api.put("network-attachment-definitions", network)
     for number in range(PODS):
-        marker = {"mellanox.infiniband.app": "configured"}
+        marker = {
+            "mellanox.infiniband.app": "configured",
+            "pkey": f"0x{number % PARTITIONS + 1:04x}",
+        }
         selections = [
             {"name": f"ib-{number % PARTITIONS}", "cni-args": marker | {"guid": format_guid(guid)}}
             for guid in itertools.islice(guids, RAILS if number < NODES else 1)
@@ -149,8 +154,15 @@ async def _members(ufm: FakeUfm, count: int) -> None:
             await asyncio.sleep(0.1)
 
 
-async def _job(api: ApiServer, webhook: str) -> float:
-    names = [f"job-{number}" for number in range(NODES)]
+async def _at_rest(pid: int) -> None:
+    before = 0.0
+    async with asyncio.timeout(120):
+        while (used := cpu_seconds(pid)) > before + 0.2:
+            before = used
+            await asyncio.sleep(1)
+
+
+async def _job(api: ApiServer, webhook: str, names: list[str]) -> float:
     gated, pending, done = set(names), iter(names), asyncio.Event()
 
     def changed(stored: Json) -> None:
@@ -163,9 +175,13 @@ async def _job(api: ApiServer, webhook: str) -> float:
         for name in pending:
             pod = _pod(name, [{"name": "ib-0"}] * RAILS)
             request = {"uid": name, "operation": "CREATE", "namespace": "default", "object": pod}
-            async with session.post(webhook, json={"request": request}, ssl=False) as reply:
-                response = (await reply.json())["response"]
-            assert response["allowed"], response
+            while True:
+                async with session.post(webhook, json={"request": request}, ssl=False) as reply:
+                    response = (await reply.json())["response"]
+                if response["allowed"]:
+                    break
+                assert "has made its ledger" in response["status"]["message"], response
+                await asyncio.sleep(0.1)
             pod = patched(pod, json.loads(base64.b64decode(response["patch"])))
             assert pod["spec"]["schedulingGates"]
             api.put("pods", pod, "ADDED")

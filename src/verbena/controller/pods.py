@@ -1,6 +1,7 @@
 """The leader's work on pods: GUIDs for those that lack one, then the marker and the gate."""
 
 import asyncio
+import itertools
 import time
 from typing import NoReturn
 
@@ -50,7 +51,8 @@ class Pods:
         self._stock = stock
         self._partitions = partitions
         self._whole = whole
-        self._queue: asyncio.Queue[str] = asyncio.Queue()
+        self._queue: asyncio.PriorityQueue[tuple[bool, int, str]] = asyncio.PriorityQueue()
+        self._turns = itertools.count()
         self._stale: set[str] = set()
         self._busy: set[str] = set()
         self._patched: dict[str, str] = {}  # The version that a patch has outdated
@@ -62,7 +64,7 @@ class Pods:
 
     def changed(self, key: str) -> None:
         if key not in self._stale and key not in self._busy:
-            self._queue.put_nowait(key)
+            self._enqueue(key)
         self._stale.add(key)
 
     def guid_joined(self, guid: int) -> None:
@@ -77,9 +79,15 @@ class Pods:
                 tasks.create_task(self._work())
             tasks.create_task(self._attend_waiting())
 
+    def _enqueue(self, key: str) -> None:
+        """A new leader looks at every running pod, which must not hold up those that wait."""
+        pod = self._view.pods.objects.get(key)
+        started = pod is not None and pod.status.phase != "Pending"
+        self._queue.put_nowait((started, next(self._turns), key))
+
     async def _work(self) -> NoReturn:
         while True:
-            key = await self._queue.get()
+            *_, key = await self._queue.get()
             self._stale.discard(key)
             self._busy.add(key)
             try:
@@ -88,7 +96,7 @@ class Pods:
                 self._wait(key, "FailedInfiniBand", str(error))
             self._busy.discard(key)
             if key in self._stale:
-                self._queue.put_nowait(key)
+                self._enqueue(key)
             await asyncio.sleep(0)  # Admission shares the loop, and a long queue never yields.
 
     async def _serve(self, key: str) -> None:

@@ -1,7 +1,6 @@
 """A running container's view of RDMA, taken from the node. Nothing of its image is run."""
 
 import contextlib
-import ctypes
 import errno
 import glob
 import os
@@ -13,10 +12,10 @@ from pathlib import Path
 import msgspec
 
 from verbena.linux.host import Host
-from verbena.linux.netns import Namespace
+from verbena.linux.netns import Namespace, setns
 from verbena.linux.processes import CAP_IPC_LOCK, pod_processes, soft_memlock
 
-_CLONE_NEWCGROUP, _CLONE_NEWNET = 0x02000000, 0x40000000
+_CLONE_NEWCGROUP = 0x02000000
 _CLASS = "/sys/class/infiniband"
 _LIBRARIES = (
     "/usr/lib/*-linux-gnu",
@@ -122,12 +121,15 @@ def _enter(host: Host, proc: Path, status: dict[str, str]) -> bool:
     """Take its network, root, user and device cgroup, and say whether the last worked."""
     # In exclusive RDMA mode, a device opens only from its own network namespace.
     with open(proc / "ns/net") as network:
-        if ctypes.CDLL(None).setns(network.fileno(), _CLONE_NEWNET):
-            raise OSError(errno.EPERM, "its network namespace cannot be entered")
+        try:
+            setns(network.fileno())
+        except OSError as error:
+            raise OSError(errno.EPERM, "its network namespace cannot be entered") from error
     confined = False
     with contextlib.suppress(OSError):
-        with open(proc.with_name("1") / "ns/cgroup") as first:  # Paths are relative to ours.
-            ctypes.CDLL(None).setns(first.fileno(), _CLONE_NEWCGROUP)
+        # Paths are relative to our cgroup namespace.
+        with open(proc.with_name("1") / "ns/cgroup") as first, contextlib.suppress(OSError):
+            setns(first.fileno(), _CLONE_NEWCGROUP)
         groups = dict(line.split(":", 2)[1:] for line in (proc / "cgroup").read_text().splitlines())
         path = f"/devices{groups['devices']}" if "devices" in groups else groups.get("", "/absent")
         with open(host.path(f"/sys/fs/cgroup{path}/cgroup.procs"), "r+") as members:

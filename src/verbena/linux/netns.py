@@ -130,15 +130,22 @@ class Namespace:
             return
         home = os.open(_OWN, os.O_RDONLY)
         try:
-            if _libc.setns(self.descriptor, _CLONE_NEWNET):
-                raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
+            setns(self.descriptor)
             try:
                 yield
             finally:
-                if _libc.setns(home, _CLONE_NEWNET):
+                try:
+                    setns(home)
+                except OSError:
                     os.abort()  # The thread's next task would take a pod for the host.
         finally:
             os.close(home)
+
+
+def setns(descriptor: int, kind: int = _CLONE_NEWNET) -> None:
+    """Python has its own from 3.12."""
+    if _libc.setns(descriptor, kind):
+        raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
 
 
 def find(host: Host, path: str, identity: tuple[int, int]) -> Namespace | None:

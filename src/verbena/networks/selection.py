@@ -1,7 +1,6 @@
 """The annotations by which a pod selects its networks, read as Multus reads them."""
 
 import json
-from collections import Counter
 from collections.abc import Iterable
 from typing import Any, NoReturn
 
@@ -116,10 +115,11 @@ def _from_json(text: str) -> list[dict[str, Any]]:
         raise SelectionError('it must be a list of objects, such as [{"name": "ib0"}]')
     for entry in entries:
         # Go would merge or fold such keys, and so might see a network or GUID unseen here.
-        folded = Counter(key.lower() for key in entry.written)
+        folded = set()
         for key in entry.written:
-            if not key.isascii() or folded[key.lower()] > 1:
+            if not key.isascii() or key.lower() in folded:
                 raise SelectionError(f"the key {key[:40]!r} is repeated, or is not ASCII")
+            folded.add(key.lower())
     return entries
 
 
@@ -129,7 +129,11 @@ def _not_json(word: str) -> NoReturn:
 
 def _get(values: dict[str, Any], key: str) -> Any:
     """Of several spellings the last, as in the plugin."""
-    return next((value for name, value in reversed(values.items()) if name.lower() == key), None)
+    found = None
+    for name in values:  # A generator would double the cost of reading a large cluster's pods.
+        if name.lower() == key:
+            found = values[name]
+    return found
 
 
 def _without(values: dict[str, Any], *keys: str) -> dict[str, Any]:
