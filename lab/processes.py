@@ -1,5 +1,6 @@
 """Handles on processes that stay right when a process ID is reused."""
 
+import abc
 import os
 import signal
 import subprocess
@@ -58,8 +59,39 @@ class Pid:
             wait_for(lambda: not self.alive, 10, what, interval=0.02)
 
 
-class Process:
-    """A program that `nsenter` or `unshare` forked. As a context manager, it stops on exit.
+class Program(abc.ABC):
+    """As a context manager, it stops on exit."""
+
+    GRACE = 10.0
+
+    @abc.abstractmethod
+    def signal(self, number: int) -> None: ...
+
+    @abc.abstractmethod
+    def wait(self, timeout: float = ...) -> int:
+        """Return the exit status, or minus the signal that ended the program."""
+
+    def kill(self) -> int:
+        self.signal(signal.SIGKILL)
+        return self.wait()
+
+    def stop(self, grace: float | None = None) -> int:
+        """Send SIGTERM, and SIGKILL after `grace` seconds."""
+        self.signal(signal.SIGTERM)
+        try:
+            return self.wait(self.GRACE if grace is None else grace)
+        except Timeout:
+            return self.kill()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.stop()
+
+
+class Process(Program):
+    """A program that `nsenter` or `unshare` forked.
 
     Those wrappers pass on their child's exit status but no signals, so signals go to the child.
     """
@@ -86,29 +118,10 @@ class Process:
             self._wrapper.send_signal(signal.SIGCONT)
 
     def wait(self, timeout: float = 30) -> int:
-        """Return the exit status, or minus the signal that ended the program."""
         try:
             return self._wrapper.wait(timeout)
         except subprocess.TimeoutExpired:
             raise Timeout(f"{self.name} still runs after {timeout:g} s\n{tail(self.log)}") from None
-
-    def kill(self) -> int:
-        self.signal(signal.SIGKILL)
-        return self.wait()
-
-    def stop(self, grace: float = 10) -> int:
-        """Send SIGTERM, and SIGKILL after `grace` seconds."""
-        self.signal(signal.SIGTERM)
-        try:
-            return self.wait(grace)
-        except Timeout:
-            return self.kill()
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self.stop()
 
 
 def tail(log: Path, lines: int = 20) -> str:

@@ -4,17 +4,16 @@ import base64
 import json
 import secrets
 import shlex
-import signal
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Self
+from typing import Any
 
 from lab import commands
 from lab.commands import Arg, Result
 from lab.errors import LabError, Timeout
 from lab.namespaces import Namespaces
-from lab.processes import tail
+from lab.processes import Program, tail
 from lab.vm.guest.server import PORT
 
 LOGS = "/var/log/lab"  # The lab's log folder, as the guest sees it
@@ -99,8 +98,10 @@ class Remote:
 
 
 @dataclass(frozen=True)
-class Process:
-    """A program in the guest, where its ID is `pid`. As a context manager, it stops on exit."""
+class Process(Program):
+    """A program in the guest, where its ID is `pid`."""
+
+    GRACE = 20.0
 
     remote: Remote
     name: str
@@ -118,29 +119,10 @@ class Process:
         self.remote.call("send", key=self.name, number=number, group=False)
 
     def wait(self, timeout: float = 60) -> int:
-        """Return the exit status, or minus the signal that ended the program."""
         status = self.remote.call("wait", key=self.name, timeout=timeout)
         if status is None:
             raise Timeout(f"{self.name} still runs after {timeout:g} s\n{tail(self.log)}")
         return int(status)
-
-    def kill(self) -> int:
-        self.signal(signal.SIGKILL)
-        return self.wait()
-
-    def stop(self, grace: float = 20) -> int:
-        """Send SIGTERM, and SIGKILL after `grace` seconds."""
-        self.signal(signal.SIGTERM)
-        try:
-            return self.wait(grace)
-        except Timeout:
-            return self.kill()
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self.stop()
 
 
 def _encoded(content: str | bytes) -> str:

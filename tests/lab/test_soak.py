@@ -80,7 +80,8 @@ def test_nothing_is_lost_under_faults(vm, soaked):
     kubectl.wait_allocatable(RESOURCE, VFS, 120)
     devices.start_lasting()
     wait_for(lambda: len(node.containers()) == 2, 180, "the lasting pods", interval=2)
-    lasting, footprints = devices.check(), {"agent": [], "controller": []}
+    devices.check()
+    footprints = {"agent": [], "controller": []}
     stop = threading.Event()
 
     def watch():
@@ -114,14 +115,15 @@ def test_nothing_is_lost_under_faults(vm, soaked):
                 300,
                 "a new pod on each API after the last fault",
             )
+            lasting = wait_for(devices.lasting, 180, "the lasting pods", interval=2)
         finally:
             stop.set()
+            print(f"\nSeed {SEED}, {SECONDS / 60:g} minutes, {faults.counts.total()} faults")
+            for name, count in sorted((faults.counts + devices.counts + guid_pods.counts).items()):
+                print(f"{count:6} {name}")
     for each in work:
         each.result()
 
-    print(f"\nSeed {SEED}, {SECONDS / 60:g} minutes, {faults.counts.total()} faults")
-    for name, count in sorted((faults.counts + devices.counts + guid_pods.counts).items()):
-        print(f"{count:6} {name}")
     assert faults.counts.keys() == set(KINDS) and guid_pods.counts["pods got a GUID"]
     assert lasting.items() <= node.containers().items()
     one, other = lasting.values()

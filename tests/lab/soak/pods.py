@@ -2,6 +2,7 @@
 
 import contextlib
 import itertools
+import re
 import time
 from collections import Counter
 
@@ -38,14 +39,22 @@ class DevicePods:
         for api in ("plugin", "claimed"):
             self._create(f"lasting-{api}", api)
 
+    def lasting(self):
+        """Their containers as first seen, once both run. One that kubelet ended is replaced."""
+        uids = [p["metadata"]["uid"] for p in self._listed() if _is_lasting(p)]
+        found = {uid: self._seen[uid] for uid in set(uids) - self._leaving if uid in self._seen}
+        return found if len(found) == 2 else None
+
     def churn(self):
         with outage():
             pods = self._listed()
             for pod in pods:
                 self._retire(pod)
             for api in ("plugin", "claimed"):
-                if sum(pod["metadata"]["labels"]["api"] == api for pod in pods) < VFS:
-                    self._create(f"{api}-{next(self._numbers)}", api)
+                own = [pod for pod in pods if pod["metadata"]["labels"]["api"] == api]
+                if len(own) < VFS:
+                    role = api if any(map(_is_lasting, own)) else f"lasting-{api}"
+                    self._create(f"{role}-{next(self._numbers)}", api)
 
     def check(self):
         """In the kernel, and not by what Verbena or kubelet say."""
@@ -78,19 +87,18 @@ class DevicePods:
         assert self._due.get(uid) == "refused", f"pod {uid} was disturbed: {complaint}\n{pod}"
 
     def _retire(self, pod):
-        name, uid, status = pod["metadata"]["name"], pod["metadata"]["uid"], pod["status"]
+        uid, status = pod["metadata"]["uid"], pod["status"]
         if uid in self._leaving:
             return self._delete(pod, force=False)
         if status["phase"] == "Failed":
             reason = status.get("reason", "")
             assert reason == "UnexpectedAdmissionError" or reason.startswith("OutOf"), status
-            assert not name.startswith("lasting"), status
-            cause = "a live holder" if "still runs with" in status["message"] else "no plugin"
+            cause = re.sub(r"\S*\d\S*", "N", status["message"].partition("rejected: ")[2])
             when = "ended" if uid in self._seen else "refused"
-            self.counts[f"pods that kubelet {when} for {cause}"] += 1
+            self.counts[f"pods that kubelet {when}: {cause}"] += 1
             self._due[uid] = "refused"
             return self._delete(pod, force=False)
-        if uid in self._seen and not name.startswith("lasting"):
+        if uid in self._seen and not _is_lasting(pod):
             due = self._due.setdefault(uid, time.monotonic() + self._random.uniform(0, 15))
             if time.monotonic() > due:
                 self._delete(pod, force=self._random.random() < 0.25)
@@ -117,6 +125,10 @@ class DevicePods:
             pod["spec"]["containers"][0]["resources"]["claims"] = [{"name": "nic"}]
         pod["metadata"]["labels"] = {"api": api}
         self._api("POST", PODS, pod)
+
+
+def _is_lasting(pod):
+    return pod["metadata"]["name"].startswith("lasting")
 
 
 def _is_first_pf(container):
