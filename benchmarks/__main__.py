@@ -3,7 +3,7 @@
 import importlib
 import sys
 
-AREAS = ("agent", "events", "cni", "controller", "scale", "allocator", "dra", "doctor")
+AREAS = ("agent", "restarts", "events", "cni", "controller", "scale", "allocator", "dra", "doctor")
 
 
 def main() -> int:
