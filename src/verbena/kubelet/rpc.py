@@ -9,9 +9,9 @@ from typing import Any, TypeAlias, TypeVar, cast
 
 import grpclib.client
 import grpclib.server
-from google.protobuf.message import DecodeError, Message
+from google.protobuf.message import Message
 from grpclib.const import Cardinality, Handler, Status
-from grpclib.exceptions import GRPCError, ProtocolError, StreamTerminatedError
+from grpclib.exceptions import GRPCError
 from grpclib.protocol import H2Protocol
 
 from verbena.linux import sockets
@@ -117,5 +117,6 @@ class Client(grpclib.client.Channel):
                     yield message
         except GRPCError as error:
             raise RpcError(error.message or error.status.name) from error
-        except (OSError, StreamTerminatedError, ProtocolError, DecodeError) as error:
+        # On a connection that has just closed, grpclib raises anything, AttributeError included.
+        except Exception as error:
             raise RpcError(f"{self._socket_path.name}: {error or type(error).__name__}") from error

@@ -45,7 +45,7 @@ async def serving(
     async def mutate(http: web.Request) -> web.Response:
         try:
             request = msgspec.json.decode(await http.read(), type=_Review).request
-        except (msgspec.DecodeError, ValueError, RecursionError) as error:
+        except (msgspec.DecodeError, ValueError, RecursionError, ConnectionError) as error:
             return web.Response(status=400, text=f"not an AdmissionReview of a pod: {error}\n")
         review = {"apiVersion": "admission.k8s.io/v1", "kind": "AdmissionReview"}
         response = {"uid": request.uid} | await _response(request, admit)
