@@ -114,6 +114,8 @@ def test_install_upgrade_and_uninstall(release, simulated):
     assert (
         refused.returncode and "claim default/nic of pod claimed" in refused.stdout + refused.stderr
     )
+    release.helm("rollback", "verbena", "2", "--wait")
+    assert "verbena-uninstall" not in kubectl("get", "-n", "verbena", "serviceaccounts").stdout
     assert release.pods(AGENT)[0]["metadata"]["uid"] == second["metadata"]["uid"]
     assert (containers(kubectl, *names), [simulated.nodes(name) for name in names]) == (
         before,

@@ -7,7 +7,10 @@ from pathlib import Path
 import pytest
 
 from lab import manifests, product
+from lab.controlplane import SERVICES
+from lab.node import POD_NETWORK
 from lab.vm.guest.cni import REFERENCE_PLUGINS
+from lab.vm.machine import GUEST_ADDRESS
 from lab.waiting import wait_for
 from tests.agent.node import config, exclusive
 from tests.command import VERBENA
@@ -56,8 +59,11 @@ def old_daemon_set():
 
 
 @pytest.fixture(scope="module", autouse=True)
-def _imported(image, helm, vm):
+def _prepared(image, helm, vm):
     vm.import_image(image)
+    # The stand-in for kube-proxy is outside the guest.
+    vm.run("ip", "route", "replace", SERVICES, "via", str(vm.control_plane.address))
+    vm.namespaces.run("ip", "route", "replace", POD_NETWORK, "via", str(GUEST_ADDRESS.ip))
 
 
 @pytest.fixture
@@ -124,7 +130,6 @@ def test_a_node_moves_to_verbena_and_back(vm, guest, old):
     remove("ours", ours)
     remove("later", later)
     wait_for(lambda: at_rest() == before, 60, "the old plugin to restore every VF")
-    follow(vm, "Uninstalling")
 
 
 @pytest.mark.timeout(1200)

@@ -36,6 +36,9 @@ def soaked(vm, guest):
             yield node, fabric, ufm
     finally:
         vm.api_server.start()
+        guest.kubectl("delete", "pods", "--all", timeout=180)
+        # A containerd that is killed while it makes a sandbox leaks that empty namespace.
+        vm.run("ip", "-all", "netns", "delete", check=False)
         multus.remove()
         guest.kubectl.delete("resourceclaimtemplates,resourceslices,deviceclasses", "--all")
         node.close()
@@ -94,7 +97,7 @@ def test_nothing_is_lost_under_faults(vm, soaked):
             step()
 
     with ThreadPoolExecutor(len(KINDS) + 3) as threads:
-        loops = ((devices.churn, 1), (guid_pods.churn, 1), (watch, 3))
+        loops = ((devices.churn, 1), (guid_pods.churn, 1), (watch, 6))
         work = [threads.submit(repeat, *loop) for loop in loops]
         started = time.monotonic()
         try:

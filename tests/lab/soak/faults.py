@@ -8,6 +8,8 @@ from tests.lab.soak.node import STATE
 
 KILLS = "agent", "controller"
 KINDS = *KILLS, "kubelet", "containerd", "api_server", "full_disk"
+# Dealt more often, since a guest that is always restarting its daemons would start few pods.
+_CHEAP = ("api_server", "full_disk") * 2
 
 
 class Faults:
@@ -25,7 +27,8 @@ class Faults:
         """From a shuffled deck, so that even a short run has every kind. Faults may overlap."""
         free = set(kinds) - self._active
         if not free & set(self._deck):
-            self._deck = self._random.sample(kinds, len(kinds))
+            cards = [*kinds, *_CHEAP]
+            self._deck = self._random.sample(cards, len(cards))
         if kind := next((kind for kind in self._deck if kind in free), None):
             self._deck.remove(kind)
             self._active.add(kind)
