@@ -1,5 +1,6 @@
 """sriov and rdma on emulated VFs, called as a runtime would. The scenarios are in in_guest/."""
 
+import os
 import re
 from pathlib import Path
 
@@ -11,6 +12,8 @@ from lab.waiting import wait_for
 from tests.agent.node import exclusive
 
 SCENARIOS = Path(__file__).with_name("in_guest")
+# To keep within CI's time, which also runs every step on the fake kernel
+STRIDE = "5" if os.environ.get("CI") else "1"
 
 
 @pytest.fixture
@@ -42,12 +45,13 @@ def test_a_fault_at_every_step_leaves_the_vf_as_it_was(guest, scenario, mode):
     guest.hardware.set_rdma_mode("exclusive")
     (vf,) = guest.hardware.set_vfs("pf0", 1, up=False)
     guest.hardware.add_rxe("pf0v0")
-    report = scenario("faults", mode, vf, agent=False)
+    report = scenario("faults", mode, vf, STRIDE, agent=False)
     print(report)
     steps = dict(re.findall(r"(ADD|DEL): (\d+) steps", report))
     assert min(int(steps["ADD"]), int(steps["DEL"])) >= 12
 
 
+@pytest.mark.slow
 def test_churn_leaks_nothing(guest, scenario):
     guest.hardware.set_rdma_mode("exclusive")
     vfs = [vf for pf in PFS for vf in guest.hardware.set_vfs(pf, 3, up=False)[:2]]

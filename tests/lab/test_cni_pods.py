@@ -129,6 +129,7 @@ def test_vfs_are_attached_separated_held_and_returned(vm, guest, multus):
     assert multus.leases() == set()
 
 
+@pytest.mark.slow
 def test_exclusive_rdma_devices_carry_traffic_between_pods(vm, guest, multus):
     hardware = guest.hardware
     hardware.set_rdma_mode("exclusive")

@@ -55,6 +55,7 @@ def codes(result):
 
 
 @pytest.mark.timeout(900)
+@pytest.mark.slow
 def test_the_doctor_names_each_fault_and_its_fix_works(vm, guest):
     hardware, kubectl = guest.hardware, guest.kubectl
     hardware.set_rdma_mode("exclusive")
@@ -79,6 +80,8 @@ def test_the_doctor_names_each_fault_and_its_fix_works(vm, guest):
 
     try:
         kubectl.apply(agent_pod(vm))
+        # The scheduler may miss a slice that appears while it tries a pod, and then waits 90 s.
+        wait_for(lambda: len(kubectl.get("resourceslices")["items"]) == 2, 120, "the slices")
         start_pods(guest)
         assert on_node() == {"memlock"}
         assert "Couldn't allocate MR" in "".join(end.stderr for end in bandwidth())

@@ -80,6 +80,7 @@ def test_a_pod_lists_only_its_own_devices(guest, four_devices):
     assert "/dev/other: Operation not permitted" in result.stderr
 
 
+@pytest.mark.slow
 def test_stock_soft_roce_is_isolated_too(guest):
     guest.hardware.add_rxe("pf0", "pf1", module="stock")
     guest.configure(shared("soft", "pf1", isolate=True))
@@ -91,6 +92,7 @@ def test_stock_soft_roce_is_isolated_too(guest):
     assert seen["nodes"] == ["umad1", "uverbs1"]
 
 
+@pytest.mark.slow
 def test_memlock_lets_unprivileged_pods_run_ib_send_bw(guest, four_devices):
     guest.hardware.add_address("pf0v0", "192.0.2.1/24")
     guest.hardware.add_address("pf1v0", "192.0.2.2/24")

@@ -62,6 +62,7 @@ def test_commands_report_how_they_ended(vm):
     assert vm.spawn("sleep", "60").stop() == -15
 
 
+@pytest.mark.slow
 def test_reset_undoes_a_test(vm):
     def limits():
         status = vm.shell(f"cd /proc/{vm.containerd.pid}; grep locked limits; grep CapEff status")
@@ -84,6 +85,7 @@ def test_reset_undoes_a_test(vm):
     assert vm.read("/sys/class/net/pf1/operstate") == "up\n"
 
 
+@pytest.mark.slow
 def test_ib_send_bw_passes_between_the_adapters(vm):
     server, client = vm.hardware.add_rxe("pf0", "pf1", module="stock")
     vm.hardware.add_address("pf0", "192.0.2.1/24")
@@ -92,6 +94,7 @@ def test_ib_send_bw_passes_between_the_adapters(vm):
     send_bw(vm, ((), server), ((), client), "192.0.2.1")
 
 
+@pytest.mark.slow
 def test_the_adapter_like_device_moves_in_exclusive_mode(vm):
     vm.hardware.set_rdma_mode("exclusive")
     vfs = vm.hardware.set_vfs("pf0", 2)
