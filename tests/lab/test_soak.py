@@ -68,6 +68,7 @@ def assert_flat(name, samples):
         assert late <= early + slack
 
 
+@pytest.mark.slow
 @pytest.mark.timeout(SECONDS + 900)
 def test_nothing_is_lost_under_faults(vm, soaked):
     node, fabric, ufm = soaked
