@@ -43,7 +43,6 @@ def look(guest, pod):
     return dict(zip(tools, found, strict=True))
 
 
-@pytest.mark.slow
 def test_a_pod_lists_only_its_own_devices(guest, four_devices):
     guest.configure(
         exclusive("a", "pf0#1"),
