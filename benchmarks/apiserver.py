@@ -20,13 +20,12 @@ class ApiServer:
         self.objects: defaultdict[str, dict[str, bytes]] = defaultdict(dict)  # By plural and name
         self.requests: Counter[str] = Counter()
         self.on_change: Callable[[Json], None] = lambda changed: None
-        self._versions = itertools.count(1)
         self._version = 0
         self._history: defaultdict[str, list[tuple[int, str, bytes]]] = defaultdict(list)
         self._news: defaultdict[str, asyncio.Event] = defaultdict(asyncio.Event)
 
     def put(self, plural: str, stored: Json, change: str = "MODIFIED") -> bytes:
-        self._version = next(self._versions)
+        self._version += 1
         stored["metadata"]["resourceVersion"] = str(self._version)
         name = stored["metadata"]["name"]
         self.objects[plural][name] = encoded = json.encode(stored)

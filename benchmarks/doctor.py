@@ -9,6 +9,7 @@ from pathlib import Path
 
 import yaml
 
+from benchmarks.process import peak_mebibytes
 from benchmarks.result import Result
 from lab import manifests
 from lab.controller import VERBENA
@@ -56,8 +57,7 @@ def _run(words: list[str], blocks: Iterable[bytes], expected: str) -> tuple[floa
         assert process.stdin and process.stdout
         process.stdin.writelines(blocks)
         process.stdin.flush()
-        # Not getrusage: a child's peak there starts from its parent's.
-        status = Path(f"/proc/{process.pid}/status").read_text()
+        peak = peak_mebibytes(process.pid)
         process.stdin.close()
         assert expected.encode() in process.stdout.read()
-    return time.monotonic() - start, int(status.partition("VmHWM:")[2].split()[0]) / 1024
+    return time.monotonic() - start, peak

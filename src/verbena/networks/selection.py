@@ -130,7 +130,7 @@ def _not_json(word: str) -> NoReturn:
 def _get(values: dict[str, Any], key: str) -> Any:
     """Of several spellings the last, as in the plugin."""
     found = None
-    for name in values:  # A generator would double the cost of reading a large cluster's pods.
+    for name in values:  # A plain loop, since this runs for every key of every pod.
         if name.lower() == key:
             found = values[name]
     return found
