@@ -1,11 +1,11 @@
 import shutil
-import socket
 import time
 import urllib.error
 import urllib.request
 
 import pytest
 
+from lab.ports import free_port
 from tests.agent.node import RAIL0, exclusive, shared
 from tests.waiting import until
 from verbena.linux.sockets import Listener
@@ -49,6 +49,22 @@ def test_a_kubelet_that_starts_over_is_not_made_to_do_so_again(node):
     node.kubelet.plugins.pop(POOL).channel.close()
     time.sleep(2)
     assert POOL not in node.kubelet.plugins, "the socket has reappeared"
+    node.kubelet.expect(POOL, RAIL0)
+
+
+def test_a_starting_kubelet_is_given_time_to_find_the_socket(node):
+    node.configure(exclusive("a", "rail0"))
+    node.start()
+    node.kubelet.expect(POOL, RAIL0)
+    node.kubelet.stop()
+    time.sleep(6)
+    (node.kubelet.folder / "device-plugins/kubelet.sock").touch()
+    time.sleep(1)
+    path = node.kubelet.folder / "plugins_registry/example.com_a.sock"
+    found = path.stat().st_ctime_ns
+    time.sleep(4.5)
+    assert path.stat().st_ctime_ns == found
+    node.kubelet.start()
     node.kubelet.expect(POOL, RAIL0)
 
 
@@ -106,8 +122,7 @@ def test_awkward_names_get_sockets_of_their_own(node):
 
 
 def test_readiness_and_metrics_follow_registration(node):
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        address = f"127.0.0.1:{probe.getsockname()[1]}"
+    address = f"127.0.0.1:{free_port()}"
     opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
 
     def get(path):

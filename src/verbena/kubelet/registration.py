@@ -105,12 +105,16 @@ class Registration:
             await server.close()
 
     async def _keep_registered(self, listener: sockets.Listener, *, direct: bool) -> None:
-        kubelet_socket = listener.path.with_name("kubelet.sock")
+        kubelet_socket = self._host.path(DEVICE_PLUGINS) / "kubelet.sock"
         kubelet = files.identity(kubelet_socket)
         self._due = 0.0 if direct else time.monotonic() + _PATIENCE_SECONDS
         while listener.in_place():
-            if direct and kubelet != (kubelet := files.identity(kubelet_socket)):
-                self._lost("kubelet restarted")
+            if kubelet != (kubelet := files.identity(kubelet_socket)):
+                if direct:
+                    self._lost("kubelet restarted")
+                else:
+                    # It is about to find the socket, and would drop it if it reappeared meanwhile.
+                    self._due = time.monotonic() + _PATIENCE_SECONDS
             served = self.registered and (self._streams or self._dra_services)
             if rival := self.rival():
                 # Closing our stream would make kubelet drop the rival, which never registers again.
