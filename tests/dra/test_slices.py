@@ -78,6 +78,7 @@ def test_names_that_differ_stay_different():
         len({names.device_name(each) for each in ("mlx5_core.sf.1", "mlx5-core.sf.1", "rxe0")}) == 3
     )
     assert len(names.slice_name(names.pool_name("n" * 253, "dra:a/b"), 10)) <= 253
+    assert len(slices.probe("n" * 253, "v1")["pool"]["name"]) <= 253
 
 
 def test_two_pools_cannot_share_a_class(tmp_path):

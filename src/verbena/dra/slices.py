@@ -35,7 +35,7 @@ def probe(node: str, version: str) -> Json:
     """A spec that uses both optional features. An API server drops those that are off."""
     device = {"name": "probe", "allowMultipleAllocations": True, "taints": [_TAINT]}
     # Named as the node's pools are, since the chart's policy lets an agent write no others.
-    pool = {"name": f"{node}/probe", "generation": 1, "resourceSliceCount": 1}
+    pool = {"name": names.pool_name(node, "probe/probe"), "generation": 1, "resourceSliceCount": 1}
     return {
         "driver": DRIVER,
         "nodeName": node,
