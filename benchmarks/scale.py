@@ -6,7 +6,6 @@ import contextlib
 import itertools
 import json
 import os
-import socket
 import sys
 import tempfile
 import time
@@ -20,6 +19,7 @@ from benchmarks.apiserver import ApiServer, patched
 from benchmarks.process import cpu_seconds, peak_mebibytes
 from benchmarks.result import Result
 from lab import manifests
+from lab.ports import free_port
 from lab.ufm import FakeUfm
 from verbena.fabric.guids import format_guid
 from verbena.kube.objects import Json
@@ -112,8 +112,7 @@ async def _controller(
     api: ApiServer, ufm: FakeUfm, folder: Path
 ) -> AsyncIterator[tuple[int, str, float]]:
     """Its PID, its webhook's URL, and the seconds until that listened."""
-    with socket.create_server(("127.0.0.1", 0)) as free:
-        port = free.getsockname()[1]
+    port = free_port()
     async with api.serving() as url:
         kubeconfig = {
             "clusters": [{"name": "a", "cluster": {"server": url}}],

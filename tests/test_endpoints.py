@@ -1,16 +1,15 @@
 import asyncio
-import socket
 
 import httpx2
 from prometheus_client import CollectorRegistry
 
+from lab.ports import free_port
 from verbena import endpoints
 
 
 def test_health_follows_the_event_loop(monkeypatch):
     monkeypatch.setattr(endpoints, "_STALL_SECONDS", 0.5)
-    with socket.create_server(("127.0.0.1", 0)) as free:
-        address = free.getsockname()
+    address = "127.0.0.1", free_port()
 
     def health():
         return httpx2.get("http://{}:{}/healthz".format(*address), trust_env=False).status_code

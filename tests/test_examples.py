@@ -10,12 +10,11 @@ import pytest
 from tests.command import verbena_json
 from verbena.cli import verbena as group
 from verbena.demo.simulation import simulate
-from verbena.fabric import policy
 
 ROOT = Path(__file__).parents[1]
 EXAMPLES = ROOT / "examples"
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
-POLICY = EXAMPLES / "infiniband/pkey-policy.yaml"
+POLICY = EXAMPLES / "infiniband/pkey-policy.yaml"  # tests/fabric/test_policy.py checks it.
 POOLS = EXAMPLES / "pools.yaml", EXAMPLES / "dra/config.yaml"
 MANIFESTS = sorted({path for path in EXAMPLES.rglob("*") if path.is_file()} - {POLICY, *POOLS})
 
@@ -46,10 +45,6 @@ def test_every_example_manifest_agrees_with_its_pools(manifest, host):
     pools = POOLS[manifest.parent.name == "dra"]
     findings = verbena_json("check", manifest, pools, f"--host-root={host}")["findings"]
     assert [each for each in findings if "gpu.nvidia.com" not in each["message"]] == []
-
-
-def test_the_example_policy_loads():
-    assert policy.load(str(POLICY)).allows("team-a", 0x100)
 
 
 def anchors(page):

@@ -1,8 +1,8 @@
 import os
-import socket
 
 import pytest
 
+from lab.ports import free_port
 from tests.command import verbena
 
 
@@ -40,8 +40,7 @@ def test_a_broken_kubeconfig_is_named_and_not_quoted(run, tmp_path, text):
 
 def test_a_cluster_that_is_away_is_named(run, tmp_path):
     (tmp_path / "a").write_text("clusters: []\ncurrent-context: c\ncontexts: []")
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        server = f"https://127.0.0.1:{listener.getsockname()[1]}"
+    server = f"https://127.0.0.1:{free_port()}"
     (tmp_path / "b").write_text(
         f"clusters: [{{name: c, cluster: {{server: '{server}'}}}}]\n"
         "contexts: [{name: c, context: {cluster: c, user: u}}]\n"

@@ -1,12 +1,11 @@
 import asyncio
-import socket
 
+from lab.ports import free_port
 from verbena.webhook import server
 
 
 def test_a_caller_that_hangs_up_is_no_error(caplog):
-    with socket.create_server(("127.0.0.1", 0)) as free:
-        address = free.getsockname()
+    address = "127.0.0.1", free_port()
 
     async def hang_up():
         async with server.serving(address, None, None):
