@@ -41,7 +41,8 @@ test-lab: setup
 	$(BIN)/pytest tests/lab $(if $(K),-k '$(K)') $(if $(M),-m '$(M)')
 
 soak: setup
-	SOAK_MINUTES=$(or $(MINUTES),30) SOAK_SEED=$(SEED) $(BIN)/pytest tests/lab/test_soak.py -s
+	SOAK_MINUTES=$(or $(MINUTES),30) SOAK_SEED=$(SEED) $(BIN)/pytest tests/lab/test_soak.py -s \
+		-k $(or $(LAB),vm)_lab
 
 bench: setup
 	$(BIN)/python -m benchmarks $(K)

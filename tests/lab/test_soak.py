@@ -1,5 +1,6 @@
 """Pods churn over both APIs while things are killed. `make soak` runs it for half an hour."""
 
+import contextlib
 import os
 import re
 import threading
@@ -15,38 +16,43 @@ from lab.controller import PODS
 from lab.ufm import FakeUfm
 from lab.waiting import wait_for
 from tests.lab.fabric import Fabric, small_range
-from tests.lab.multus import Multus
+from tests.lab.soak.admission import Admissions
 from tests.lab.soak.faults import KILLS, KINDS, Faults
-from tests.lab.soak.node import RESOURCE, VFS, Node
+from tests.lab.soak.node import RESOURCE, VFS, EmulatedAdapters, SimulatedAdapters
 from tests.lab.soak.pods import DevicePods, GuidPods
 
 SECONDS = 60 * float(os.environ.get("SOAK_MINUTES") or 1.5)
 SEED = int(os.environ.get("SOAK_SEED") or 1)
-SECONDS_A_FAULT = 15
 GUIDS = 24
 
+pytestmark = pytest.mark.timeout(SECONDS + 900)
 
-@pytest.fixture
-def soaked(vm, guest):
-    multus = Multus(vm)
-    multus.install()
-    node = Node(guest, multus)
-    try:
-        with Fabric(vm, balanced=False) as fabric, FakeUfm() as ufm:
-            yield node, fabric, ufm
-    finally:
-        vm.api_server.start()
-        guest.kubectl("delete", "pods", "--all", timeout=180)
-        # A containerd that is killed while it makes a sandbox leaks that empty namespace.
-        vm.run("ip", "-all", "netns", "delete", check=False)
-        multus.remove()
-        guest.kubectl.delete("resourceclaimtemplates,resourceslices,deviceclasses", "--all")
-        node.close()
+
+def test_nothing_is_lost_in_the_cluster_lab(simulated):
+    soak(SimulatedAdapters(simulated))
+
+
+@pytest.mark.slow
+def test_nothing_is_lost_in_the_vm_lab(guest):
+    soak(EmulatedAdapters(guest))
+
+
+def soak(node):
+    with contextlib.closing(node), Fabric(node.lab, balanced=False) as fabric, FakeUfm() as ufm:
+        try:
+            run(node, fabric, ufm)
+        finally:
+            node.lab.api_server.start()
 
 
 def metric(fabric, name):
     found = re.search(f"^{re.escape(name)} (.+)", fabric.endpoint("metrics"), re.MULTILINE)
     return found and float(found[1])
+
+
+def show(counts):
+    for name, count in sorted(counts.items()):
+        print(f"{count:6} {name}")
 
 
 def controller_footprint(fabric):
@@ -68,11 +74,9 @@ def assert_flat(name, samples):
         assert late <= early + slack
 
 
-@pytest.mark.slow
-@pytest.mark.timeout(SECONDS + 900)
-def test_nothing_is_lost_under_faults(vm, soaked):
-    node, fabric, ufm = soaked
-    kubectl, at_rest = vm.kubectl, node.at_rest()
+def run(node, fabric, ufm):
+    lab, kubectl, at_rest = node.lab, node.lab.kubectl, node.at_rest()
+    earlier_logs = set(lab.logs.iterdir())
 
     def start_controller(wait=False):
         fabric.start_on(ufm, *small_range(GUIDS), "--quarantine=1", "--resync=2", wait=wait)
@@ -85,6 +89,7 @@ def test_nothing_is_lost_under_faults(vm, soaked):
     devices.start_lasting()
     wait_for(lambda: len(node.containers()) == 2, 180, "the lasting pods", interval=2)
     devices.check()
+    log_start = lab.kubelet.log.stat().st_size
     footprints = {"agent": [], "controller": []}
     stop = threading.Event()
 
@@ -98,12 +103,12 @@ def test_nothing_is_lost_under_faults(vm, soaked):
             step()
 
     with ThreadPoolExecutor(len(KINDS) + 3) as threads:
-        loops = ((devices.churn, 1), (guid_pods.churn, 1), (watch, 6))
+        loops = ((devices.churn, 1), (guid_pods.churn, 1), (watch, node.SECONDS_A_CHECK))
         work = [threads.submit(repeat, *loop) for loop in loops]
         started = time.monotonic()
         try:
-            for turn in range(int(SECONDS / SECONDS_A_FAULT)):
-                at = (turn + pace.random()) * SECONDS_A_FAULT
+            for turn in range(int(SECONDS / node.SECONDS_A_FAULT)):
+                at = (turn + pace.random()) * node.SECONDS_A_FAULT
                 time.sleep(max(0, started + at - time.monotonic()))
                 sparing = at > SECONDS * 2 / 3 and turn >= len(KINDS)
                 if fault := faults.draw([k for k in KINDS if not (sparing and k in KILLS)]):
@@ -123,16 +128,16 @@ def test_nothing_is_lost_under_faults(vm, soaked):
         finally:
             stop.set()
             print(f"\nSeed {SEED}, {SECONDS / 60:g} minutes, {faults.counts.total()} faults")
-            for name, count in sorted((faults.counts + devices.counts + guid_pods.counts).items()):
-                print(f"{count:6} {name}")
+            show(faults.counts + devices.counts + guid_pods.counts)
     for each in work:
         each.result()
 
     assert faults.counts.keys() == set(KINDS) and guid_pods.counts["pods got a GUID"]
     assert lasting.items() <= node.containers().items()
     one, other = lasting.values()
-    ping = "ping", "-c1", "-w30", other.address.partition("/")[0]
-    vm.run("nsenter", f"--target={one.pid}", "--net", *ping)
+    if other.address:
+        ping = "ping", "-c1", "-w30", other.address.partition("/")[0]
+        lab.run("nsenter", f"--target={one.pid}", "--net", *ping)
 
     fabric.api("DELETE", PODS)
 
@@ -149,9 +154,15 @@ def test_nothing_is_lost_under_faults(vm, soaked):
         return True
 
     wait_for(all_is_back, 300, "every VF, address and GUID to be free", interval=2)
-    logs = node.agent.output(), *(log.read_text() for log in vm.logs.glob("verbena-*.log"))
+    own_logs = set(lab.logs.glob("verbena-*.log")) - earlier_logs
+    logs = node.agent.output(), *(log.read_text() for log in own_logs)
     assert not any("Traceback" in log for log in logs)
     assert node.agent.output().count('"started"') <= faults.counts["agent"] + 1
     if SECONDS >= 600:  # In a shorter life, caches are still filling.
         for name, samples in footprints.items():
             assert_flat(name, samples)
+    admissions = Admissions(lab.kubelet.log.read_bytes()[log_start:].decode(errors="replace"), VFS)
+    gaps = admissions.gaps
+    print(f"{len(gaps):6} gaps in the plugin: median {median(gaps):.1f} s, most {max(gaps):.1f} s")
+    show(admissions.counts(devices.seen))
+    assert devices.denied <= admissions.causes.keys()

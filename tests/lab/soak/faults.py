@@ -1,10 +1,9 @@
 """What goes wrong during a soak. Each fault returns once its victim is back."""
 
+import signal
 import threading
 import time
 from collections import Counter
-
-from tests.lab.soak.node import STATE
 
 KILLS = "agent", "controller"
 KINDS = *KILLS, "kubelet", "containerd", "api_server", "full_disk"
@@ -15,7 +14,7 @@ _CHEAP = ("api_server", "full_disk") * 2
 class Faults:
     def __init__(self, node, fabric, start_controller, random):
         self.counts = Counter()
-        self._node, self._vm, self._fabric = node, node.vm, fabric
+        self._node, self._lab, self._fabric = node, node.lab, fabric
         self._start_controller = start_controller
         self._random = random
         # A dead controller's GUIDs take two minutes to return, which a short run overlaps.
@@ -45,25 +44,26 @@ class Faults:
         self._node.kill_agent()
 
     def _controller(self, seconds):
-        self._fabric.replicas[0].kill()
+        assert self._fabric.replicas[0].kill() == -signal.SIGKILL, "it had exited by itself"
         time.sleep(seconds)
         self._start_controller()
 
     def _kubelet(self, seconds):
         with self._runtime:
-            self._vm.kubelet.restart(kill=True)
+            self._lab.kubelet.restart(kill=True)
 
     def _containerd(self, seconds):
         with self._runtime:
-            self._vm.containerd.restart(kill=True)
+            self._lab.containerd.restart(kill=True)
 
     def _api_server(self, seconds):
-        self._vm.api_server.stop(kill=True)
+        self._lab.api_server.stop(kill=True)
         time.sleep(seconds)
-        self._vm.api_server.start()
+        self._lab.api_server.start()
 
     def _full_disk(self, seconds):
-        filled = self._vm.run("dd", "if=/dev/zero", f"of={STATE}/ballast", "bs=4k", check=False)
+        ballast = f"{self._node.state}/ballast"
+        filled = self._lab.run("dd", "if=/dev/zero", f"of={ballast}", "bs=4k", check=False)
         assert "No space left" in filled.stderr
         time.sleep(5 + 2 * seconds)
-        self._vm.run("rm", f"{STATE}/ballast")
+        self._lab.run("rm", ballast)

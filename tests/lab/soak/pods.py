@@ -2,7 +2,6 @@
 
 import contextlib
 import itertools
-import re
 import time
 from collections import Counter
 
@@ -12,8 +11,7 @@ from lab import manifests
 from lab.client import Refused
 from lab.controller import PODS
 from tests.lab.fabric import guids, is_ready
-from tests.lab.multus import selecting
-from tests.lab.soak.node import RESOURCE, VFS
+from tests.lab.soak.node import APIS, RESOURCE, VFS
 
 PKEY = 0x21
 _GUID_PODS = 8
@@ -31,18 +29,20 @@ class DevicePods:
         self.counts = Counter()
         self._api, self._node, self._random = api, node, random
         self._numbers = itertools.count()
-        self._seen = {}  # By UID: the container as it was first seen
+        self.seen = {}  # By UID: the container as it was first seen
+        self.denied = set()  # `Admissions` judges whose fault that was.
         self._leaving = set()
+        self._pending_since = {}
         self._due = {}
 
     def start_lasting(self):
-        for api in ("plugin", "claimed"):
+        for api in APIS:
             self._create(f"lasting-{api}", api)
 
     def lasting(self):
         """Their containers as first seen, once both run. One that kubelet ended is replaced."""
         uids = [p["metadata"]["uid"] for p in self._listed() if _is_lasting(p)]
-        found = {uid: self._seen[uid] for uid in set(uids) - self._leaving if uid in self._seen}
+        found = {uid: self.seen[uid] for uid in set(uids) - self._leaving if uid in self.seen}
         return found if len(found) == 2 else None
 
     def churn(self):
@@ -50,7 +50,7 @@ class DevicePods:
             pods = self._listed()
             for pod in pods:
                 self._retire(pod)
-            for api in ("plugin", "claimed"):
+            for api in APIS:
                 own = [pod for pod in pods if pod["metadata"]["labels"]["api"] == api]
                 if len(own) < VFS:
                     role = api if any(map(_is_lasting, own)) else f"lasting-{api}"
@@ -58,17 +58,15 @@ class DevicePods:
 
     def check(self):
         """In the kernel, and not by what Verbena or kubelet say."""
-        before, now = dict(self._seen), self._node.containers()
-        for field in ("granted", "address"):
+        before, now = dict(self.seen), self._node.containers()
+        for field in ("granted", "uverbs", "address"):
             values = [value for each in now.values() if (value := getattr(each, field))]
             assert len(values) == len(set(values)), f"held twice: {now}"
         for uid, container in now.items():
             if uid not in self._leaving and uid not in before:
-                if container.granted == container.attached and container.address:
-                    self._seen[uid] = container
-                    self.counts[
-                        f"{'plugin' if _is_first_pf(container) else 'claimed'} pods ran"
-                    ] += 1
+                if self._node.is_whole(container):
+                    self.seen[uid] = container
+                    self.counts[f"{container.api} pods ran"] += 1
                 else:
                     self._excuse(uid, f"it runs without its device or address: {container}")
         for uid, container in before.items():
@@ -84,7 +82,7 @@ class DevicePods:
             with outage():
                 pod = next((p for p in self._listed() if p["metadata"]["uid"] == uid), None)
             time.sleep(1)
-        assert self._due.get(uid) == "refused", f"pod {uid} was disturbed: {complaint}\n{pod}"
+        assert uid in self.denied, f"pod {uid} was disturbed: {complaint}\n{pod}"
 
     def _retire(self, pod):
         uid, status = pod["metadata"]["uid"], pod["status"]
@@ -93,15 +91,18 @@ class DevicePods:
         if status["phase"] == "Failed":
             reason = status.get("reason", "")
             assert reason == "UnexpectedAdmissionError" or reason.startswith("OutOf"), status
-            cause = re.sub(r"\S*\d\S*", "N", status["message"].partition("rejected: ")[2])
-            when = "ended" if uid in self._seen else "refused"
-            self.counts[f"pods that kubelet {when}: {cause}"] += 1
-            self._due[uid] = "refused"
+            self.denied.add(uid)
             return self._delete(pod, force=False)
-        if uid in self._seen and not _is_lasting(pod):
+        if uid in self.seen and not _is_lasting(pod):
             due = self._due.setdefault(uid, time.monotonic() + self._random.uniform(0, 15))
             if time.monotonic() > due:
                 self._delete(pod, force=self._random.random() < 0.25)
+        elif uid not in self.seen and not _is_lasting(pod):
+            # Kubelet and the scheduler back off for up to a minute, and churn would stall.
+            since = self._pending_since.setdefault(uid, time.monotonic())
+            if time.monotonic() > since + self._node.PATIENCE:
+                self.counts["pods deleted while pending"] += 1
+                self._delete(pod, force=False)
 
     def _delete(self, pod, force):
         self._leaving.add(pod["metadata"]["uid"])
@@ -118,7 +119,7 @@ class DevicePods:
 
     def _create(self, name, api):
         if api == "plugin":
-            pod = manifests.pod(name, {RESOURCE: 1}, annotations=selecting("rail"))
+            pod = manifests.pod(name, {RESOURCE: 1}, annotations=self._node.annotations)
         else:
             claims = [{"name": "nic", "resourceClaimTemplateName": "rail"}]
             pod = manifests.pod(name, resourceClaims=claims)
@@ -131,12 +132,8 @@ def _is_lasting(pod):
     return pod["metadata"]["name"].startswith("lasting")
 
 
-def _is_first_pf(container):
-    return container.address.startswith("10.80.0.1")
-
-
 class GuidPods:
-    """They are never scheduled, since the guest has no InfiniBand."""
+    """They are never scheduled, since the node has no InfiniBand."""
 
     def __init__(self, fabric, ufm, random):
         self.counts = Counter()
