@@ -48,13 +48,13 @@ class Node:
         self.state = f"{root}/var/lib/verbena"
         self._records = f"{self.state}/{{attachments,claims}}/* /run/cdi/*claim*"
 
-    def _serve(self, verbena, config, flags, **devices):
+    def _serve(self, verbena, pools, flags, **devices):
         self._bash(f"mount -m -t tmpfs -o size=8m,mode=711 state {self.state}", check=True)
-        classes = self.lab.run(verbena, "device-classes", f"--config={config}").stdout
+        classes = self.lab.run(verbena, "device-classes", f"--config={pools}").stdout
         self.lab.kubectl("apply", "--server-side", "-f", "-", stdin=classes)
         claim = dra.claim("", dra.request("r", "claimed.example.com"), **devices)
         self.lab.kubectl.apply(dra.new("ResourceClaimTemplate", "rail", {"spec": claim["spec"]}))
-        agent = f"{verbena} agent --config={config} --use-cdi {flags}"
+        agent = f"{verbena} agent --config={pools} --use-cdi {flags}"
         loop = f"trap 'kill $!; wait; exit' TERM; while :; do {agent} & echo $! >{_PID}; wait; done"
         self.agent = self.lab.spawn("sh", "-c", loop)
 
