@@ -169,3 +169,18 @@ def test_no_device_is_in_two_pools_and_every_absence_has_a_reason(chosen, index,
         assert len(selected.members) + len(selected.left_out) == len(SERVER.devices)
         assert all(entry.reasons for entry in selected.left_out)
         assert selected.members or selected.spec.resource in explained
+
+
+@pytest.mark.parametrize(
+    ("ids", "told"),
+    [
+        (("8086", "154c"), ["no device of this node has its vendor or its device ID"]),
+        (("8086", "101e"), ["vendors wants 8086", "drivers wants iavf"]),
+        (("15b3", "154c"), ["devices wants 154c", "drivers wants iavf"]),
+    ],
+)
+def test_only_a_likely_adapter_is_offered_as_the_one_that_was_meant(ids, told):
+    inventory = host(vf(0))
+    wanted = pool(vendors=ids[:1], devices=ids[1:], drivers=("iavf",))
+    findings = explain(select(config(wanted), inventory), inventory)
+    assert all(part in finding.message for part, finding in zip(told, findings, strict=True))

@@ -137,6 +137,14 @@ def _near_misses(pool: Pool) -> Iterator[Finding]:
 
     least = min(map(distance, pool.left_out))
     closest = [entry for entry in pool.left_out if distance(entry) == least]
+    if all(map(_is_another_adapter, pool.left_out)):
+        message = "The pool is empty: no device of this node has its vendor or its device ID."
+        fix = (
+            "Nothing, if the pool is for other nodes. Otherwise see `verbena devices` for the IDs."
+        )
+        place = closest[0].selector.places.get("vendors")
+        yield _finding(pool, "selector-no-match", message, fix, place=place)
+        return
     for key in dict.fromkeys(reason.key for entry in closest for reason in entry.mismatches):
         failing = [(e, r) for e in closest for r in e.mismatches if r.key == key]
         entry, reason = failing[0]
@@ -146,6 +154,11 @@ def _near_misses(pool: Pool) -> Iterator[Finding]:
         yield _finding(
             pool, "selector-no-match", message, fix, place=entry.selector.places.get(key)
         )
+
+
+def _is_another_adapter(entry: LeftOut) -> bool:
+    keys = {reason.key for reason in entry.mismatches}
+    return "vendors" in keys and not keys.isdisjoint(("devices", "deviceIDs"))
 
 
 def _near_miss_fix(key: str, actual: Sequence[str]) -> str:
