@@ -22,6 +22,7 @@ POOLS = product.CHECKOUT / "examples/pools.yaml"
 
 def measure() -> Iterator[Result]:
     image = product.image()
+    product.helm()  # Downloaded now, since the lab's network has no route out
     with tempfile.TemporaryDirectory() as folder, Cluster(f"bench-{os.getpid()}") as cluster:
         cluster.import_image(image)
         host, kubectl = simulate("eight-rail", Path(folder, "host")).root, cluster.kubectl

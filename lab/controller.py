@@ -40,14 +40,15 @@ class Controllers:
 
     def __enter__(self) -> Self:
         cluster, kubectl = self.cluster, self.cluster.kubectl
+        # Helm may have to be downloaded, and the lab's network has no route out.
+        values = {"config": "unused", "controller": {"enabled": True, "backend": "opensm"}}
+        objects = product.rendered(values, "controller-rights.yaml", "admission.yaml")
         with self._stack as stack:
             stack.enter_context(cluster.namespaces.network())
             self.api = Client(cluster.control_plane)
             stack.callback(self.api.http.close)
             namespace = {"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": "verbena"}}
             kubectl.apply(manifests.NETWORK_CRD, namespace)
-            values = {"config": "unused", "controller": {"enabled": True, "backend": "opensm"}}
-            objects = product.rendered(values, "controller-rights.yaml", "admission.yaml")
             kubectl.apply(*objects)
             stack.callback(kubectl, "delete", "-f", "-", stdin=yaml.safe_dump_all(objects))
             service = self.api("GET", "/api/v1/namespaces/verbena/services/verbena-controller")
