@@ -167,8 +167,8 @@ class Why:
             return self._found(
                 "claim-pending",
                 " ".join(outcome.reasons),
-                "Change the claim, or free those devices; `verbena fit --live FILE` tries a "
-                "change.",
+                "Change the claim, or create or free what it needs; `verbena fit --live FILE` "
+                "tries a change.",
             )
         if slow := next(iter(placer.warnings), None):
             return self._found("slow-claim", slow.message, slow.fix)
