@@ -22,7 +22,7 @@ GUIDE = (product.CHECKOUT / "docs/install.md").read_text()
 VF = "example.com/vf"
 DEVICE_PLUGIN = "kube-sriov-device-plugin"
 
-pytestmark = pytest.mark.skipif(not OLD_PLUGINS, reason="LAB_OLD_PLUGINS is not set")
+pytestmark = pytest.mark.slow
 
 
 def follow(vm, title):
@@ -91,6 +91,7 @@ def old(vm, guest):
         yield release, multus
 
 
+@pytest.mark.skipif(not OLD_PLUGINS, reason="LAB_OLD_PLUGINS is not set")
 @pytest.mark.timeout(1800)
 def test_a_node_moves_to_verbena_and_back(vm, guest, old):
     (release, multus), kubectl = old, vm.kubectl
@@ -136,6 +137,7 @@ def test_a_node_moves_to_verbena_and_back(vm, guest, old):
 def test_a_new_cluster(vm):
     with Release(vm) as release:
         assert "example.com/roce" in follow(vm, "A new cluster")
+        follow(vm, "Upgrading")
         follow(vm, "Uninstalling")
         wait_for(lambda: not release.leftovers(), 60, "the release's objects to go")
         assert vm.run("test", "-e", "/var/lib/verbena", check=False).returncode
