@@ -59,13 +59,17 @@ def test_a_linked_file_keeps_its_link_mode_and_bytes(tmp_path):
     assert real.read_bytes().startswith(original) and real.read_bytes().count(b"ipoib") == 1
 
 
-def test_only_opensm_is_signalled(tmp_path):
+def test_only_opensm_is_signalled(tmp_path, request):
     pid_file = tmp_path / "pid"
     opensm = OpenSm(tmp_path / "p.conf", pid_file, "x")
     pid_file.write_text(f"{os.getpid()}\n")
     with pytest.raises(SubnetError, match="no opensm runs"):
         opensm.reload()
-    with subprocess.Popen([shutil.copy("/bin/sleep", tmp_path / "opensm"), "10"]) as process:
+    command = [shutil.copy("/bin/sleep", tmp_path / "opensm"), "10"]
+    # Under nohup, the child would inherit an ignored SIGHUP.
+    inherited = signal.signal(signal.SIGHUP, signal.SIG_DFL)
+    request.addfinalizer(lambda: signal.signal(signal.SIGHUP, inherited))
+    with subprocess.Popen(command) as process:
         pid_file.write_text(f"{process.pid}\n")
         opensm.reload()
     assert process.returncode == -signal.SIGHUP
