@@ -84,12 +84,27 @@ def serving(
         message = f"Cannot listen on {address[0]}:{address[1]}: {error.strerror}."
         fix = "Choose a free port and an address of this machine."
         raise InputError(Finding("usage", "error", "--metrics-address", message, fix)) from error
-    with server:
-        threading.Thread(target=server.serve_forever, args=(0.25,), daemon=True).start()
-        try:
-            yield
-        finally:
-            server.shutdown()
+    with server, _accepting(server):
+        yield
+
+
+@contextlib.contextmanager
+def _accepting(server: ThreadingTCPServer) -> Iterator[None]:
+    """`serve_forever` would wake several times a second, to see whether it should stop."""
+    closing = threading.Event()
+
+    def accept() -> None:
+        while not closing.is_set():
+            server.handle_request()
+
+    thread = threading.Thread(target=accept, daemon=True)
+    thread.start()
+    try:
+        yield
+    finally:
+        closing.set()
+        server.socket.shutdown(socket.SHUT_RDWR)
+        thread.join()
 
 
 def _loop_probe() -> Callable[[], bool]:

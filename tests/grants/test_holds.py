@@ -45,3 +45,17 @@ def test_an_init_containers_device_is_held_although_never_listed():
     for _ in range(2):
         assert tell(holds, {}, {VF: "u1"}, running=["u1"], later=60) == Hold(*VF, uid="u1")
     assert tell(holds, {}, {}, later=60) is None
+
+
+def test_the_same_answer_again_is_no_news_until_a_device_is_allocated():
+    holds = Holds()
+
+    def update():
+        asked_at = time.monotonic() + 60
+        return holds.update(
+            Assignments(listed={}, recorded={}, kubelet="a", asked_at=asked_at), set()
+        )
+
+    assert [update() for _ in range(3)] == [True, False, False]
+    holds.take(*VF)
+    assert update() and holds.get(*VF) is None

@@ -50,6 +50,7 @@ from verbena.reconciler.files import Files
 from verbena.reconciler.reconciler import Reconciler
 from verbena.reconciler.renumbering import Renumbering
 from verbena.supervision import Supervisor
+from verbena.ticks import next_tick
 
 _SWEEP_SECONDS = 2.0
 _FOLDERS_SECONDS = 60.0
@@ -201,7 +202,7 @@ class Agent:
     async def _keep_swept(self) -> NoReturn:
         while True:
             self._sweeper.start_due()
-            await asyncio.sleep(_SWEEP_SECONDS)
+            await next_tick(_SWEEP_SECONDS)
 
     async def _keep_folders_swept(self) -> NoReturn:
         while True:

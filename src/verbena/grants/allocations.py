@@ -91,9 +91,7 @@ class Allocations:
         async with self._refreshing:
             seen = await assignments(self._host)
             running = {uid for uid in self._holds.in_doubt(seen) if await self._runs(uid)}
-            before = set(self._holds), self._holds.confirmed
-            self._holds.update(seen, running)
-            if (set(self._holds), self._holds.confirmed) != before:
+            if self._holds.update(seen, running):
                 self.changes.notify()
                 self._stale.notify()
 

@@ -66,6 +66,7 @@ class Holds:
             (key for key, hold in self._holds.items() if not hold.uid), time.monotonic()
         )
         self._ended: set[str] = set()  # Pods that linger in kubelet's checkpoint
+        self._settled: object = None  # The last evidence, if the same again would change nothing
         self.confirmed = False
 
     def __iter__(self) -> Iterator[Hold]:
@@ -81,6 +82,7 @@ class Holds:
         key = Key(resource, device)
         self._holds[key] = Hold(resource, device, nodes=tuple(nodes))
         self._allocated_at[key] = time.monotonic()
+        self._settled = None
 
     def in_doubt(self, seen: Assignments) -> set[str]:
         """The UIDs of pods that kubelet no longer lists. `update` must know which still run."""
@@ -92,13 +94,22 @@ class Holds:
             if hold.uid and key not in seen.listed and not self._only_unlisted(key, hold, seen)
         }
 
-    def update(self, seen: Assignments, running: Set[str]) -> None:
+    def update(self, seen: Assignments, running: Set[str]) -> bool:
+        """Whether a hold has changed, or kubelet has answered for the first time."""
+        evidence = seen.listed, seen.recorded, seen.kubelet, running
+        if evidence == self._settled:
+            return False
+        before, ended = (self._holds, self.confirmed), self._ended
         self._ended = (self._ended | (self.in_doubt(seen) - running)) & {*seen.recorded.values()}
         keys = {*self._holds, *seen.recorded, *(seen.listed or ())}
         updated = {key: self._updated(key, seen, running) for key in sorted(keys)}
         self._holds = {key: hold for key, hold in updated.items() if hold}
         self._allocated_at = {k: at for k, at in self._allocated_at.items() if k in self._holds}
         self.confirmed |= seen.listed is not None
+        changed = (self._holds, self.confirmed) != before
+        admitting = any(seen.asked_at < t + _ADMISSION_SECONDS for t in self._allocated_at.values())
+        self._settled = None if changed or admitting or ended != self._ended else evidence
+        return changed
 
     def _updated(self, key: Key, seen: Assignments, running: Set[str]) -> Hold | None:
         hold = self._holds.get(key)

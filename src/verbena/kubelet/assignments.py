@@ -2,6 +2,7 @@
 
 import os
 import time
+from functools import cached_property, lru_cache
 from pathlib import Path
 from typing import NamedTuple
 
@@ -37,9 +38,19 @@ class _Entry(msgspec.Struct):
     DeviceIDs: dict[str, list[str]] | None  # By NUMA node
 
 
-class _Data(msgspec.Struct):
+class _Data(msgspec.Struct, dict=True):
     PodDeviceEntries: list[_Entry] | None = None
     RegisteredDevices: dict[str, list[str] | None] | None = None
+
+    @cached_property
+    def by_pod(self) -> dict[str, dict[Key, str]]:
+        """Each pod's part of what `recorded` gives."""
+        found: dict[str, dict[Key, str]] = {}
+        for entry in self.PodDeviceEntries or ():
+            for devices in (entry.DeviceIDs or {}).values():
+                keys = (Key(entry.ResourceName, device) for device in devices)
+                found.setdefault(entry.PodUID, {}).update(dict.fromkeys(keys, entry.PodUID))
+        return found
 
 
 class _Checkpoint(msgspec.Struct):
@@ -93,20 +104,19 @@ async def allocatable(host: Host) -> dict[str, list[str]] | None:
 
 def _checkpoint(host: Host) -> _Data | None:
     try:
-        content = Path(host.quick_path(CHECKPOINT)).read_bytes()
-        return msgspec.json.decode(content, type=_Checkpoint).Data
+        return _decoded(Path(host.quick_path(CHECKPOINT)).read_bytes())
     except (OSError, ValueError, RecursionError, msgspec.DecodeError):
         return None  # The format is kubelet's own affair, and PodResources is the main source.
 
 
+@lru_cache(maxsize=1)  # It is read every other second, and seldom changes.
+def _decoded(content: bytes) -> _Data:
+    return msgspec.json.decode(content, type=_Checkpoint).Data
+
+
 def recorded(host: Host) -> dict[Key, str]:
-    entries = (_checkpoint(host) or _Data()).PodDeviceEntries or ()
-    pods = host.quick_path(host.of_kubelet(PODS))
-    present = {uid for uid in {e.PodUID for e in entries} if os.path.isdir(f"{pods}/{uid}")}
-    return {
-        Key(entry.ResourceName, device): entry.PodUID
-        for entry in entries
-        if entry.PodUID in present
-        for devices in (entry.DeviceIDs or {}).values()
-        for device in devices
-    }
+    pods, found = host.quick_path(host.of_kubelet(PODS)), {}
+    for uid, devices in (_checkpoint(host) or _Data()).by_pod.items():
+        if os.path.isdir(f"{pods}/{uid}"):
+            found.update(devices)
+    return found

@@ -13,6 +13,7 @@ from verbena.kubelet.proto import deviceplugin_pb2, registration_pb2
 from verbena.linux import files, sockets
 from verbena.linux.host import Host
 from verbena.logs import log
+from verbena.ticks import until_next
 
 REGISTRY = "/var/lib/kubelet/plugins_registry"
 DEVICE_PLUGINS = "/var/lib/kubelet/device-plugins"
@@ -145,8 +146,9 @@ class Registration:
                 else:
                     self._reappear(listener, kubelet_is_up=sockets.is_served(kubelet_socket))
             self._wake.clear()
+            pause = until_next(_CHECK_SECONDS) if self.registered else _RETRY_SECONDS
             with contextlib.suppress(TimeoutError):
-                async with asyncio.timeout(_CHECK_SECONDS if self.registered else _RETRY_SECONDS):
+                async with asyncio.timeout(pause):
                     await self._wake.wait()
             if direct and not self.registered and self._folder() == self._registry:
                 return

@@ -1,6 +1,5 @@
 """Whether kubelet's container runtime has CDI off. It then ignores CDI names without an error."""
 
-import asyncio
 import contextlib
 import re
 from collections.abc import Callable
@@ -14,6 +13,7 @@ from verbena.kubelet.proto import runtime_pb2 as pb
 from verbena.linux import containerd, files
 from verbena.linux.host import Host
 from verbena.linux.processes import first_named, flag
+from verbena.ticks import next_tick
 
 _DEFAULT_ENDPOINT = "/run/containerd/containerd.sock"
 # In YAML or in JSON
@@ -44,7 +44,7 @@ class Runtime:
         while True:
             # Without an answer, each look goes through all of the node's processes.
             costly = self._host.live and not self._answer
-            await asyncio.sleep(_RARELY_SECONDS if costly else _SOON_SECONDS)
+            await next_tick(_RARELY_SECONDS if costly else _SOON_SECONDS)
             await self.refresh()
 
     async def refresh(self) -> None:

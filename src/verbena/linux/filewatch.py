@@ -9,6 +9,7 @@ import contextlib
 from collections.abc import Iterable
 
 from verbena.linux import files
+from verbena.ticks import until_next
 
 _POLL_SECONDS = 0.5
 _SETTLE_SECONDS = 0.1
@@ -31,7 +32,7 @@ class FileWatch:
         """Return once a file was edited, replaced, created or removed since the last return."""
         while True:
             with contextlib.suppress(TimeoutError):
-                async with asyncio.timeout(self._poll_seconds):
+                async with asyncio.timeout(until_next(self._poll_seconds)):
                     await self._forced.wait()
             current = self._identities()
             if current == self._seen and not self._forced.is_set():

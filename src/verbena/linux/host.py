@@ -33,6 +33,7 @@ class Host:
         self.shim_dir = shim_dir
         self.root = Path(root).resolve()
         self._is_own = self.root == Path("/")
+        self._prefix = str(self.root).rstrip("/")
 
     def __repr__(self) -> str:
         return f"Host({str(self.root)!r})"
@@ -51,10 +52,13 @@ class Host:
 
     def quick_path(self, host_path: str) -> str:
         """As `path`, but only to open: on the host itself, the kernel does the resolving."""
-        return host_path if self._is_own and host_path[:1] == "/" else str(self.path(host_path))
+        return host_path if self._is_own and host_path[:1] == "/" else self._resolve(host_path)
 
     def path(self, host_path: str) -> Path:
         """Resolve `host_path` as the host would: no link or `..` leads out of the root."""
+        return Path(self._resolve(host_path))
+
+    def _resolve(self, host_path: str) -> str:
         resolved: list[str] = []
         pending = host_path.split("/")[::-1]
         links = 0
@@ -64,7 +68,7 @@ class Host:
                 resolved = resolved[:-1]
             elif part not in ("", "."):
                 try:
-                    target = os.readlink(os.path.join(self.root, *resolved, part))
+                    target = os.readlink("/".join((self._prefix, *resolved, part)))
                 except OSError:
                     resolved.append(part)
                     continue
@@ -74,4 +78,4 @@ class Host:
                 if target.startswith("/"):
                     resolved = []
                 pending += target.split("/")[::-1]
-        return self.root.joinpath(*resolved)
+        return "/".join((self._prefix, *resolved)) or "/"

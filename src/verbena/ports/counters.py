@@ -1,13 +1,15 @@
 """The counters that are read from sysfs, and totals that only ever grow."""
 
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Set
+from functools import cache
 from typing import NamedTuple
 
 from verbena.linux.sysfs import Folder
 from verbena.ports.folders import Folders
 
 _MUTED_SECONDS = 3600.0
+_LISTED_SECONDS = 600.0
 
 
 class Counter(NamedTuple):
@@ -68,6 +70,7 @@ COUNTERS = (
     Counter("statistics", "rx_packets", "netdev_received_packets"),
     Counter(".", "carrier_down_count", "carrier_downs", physical=True),
 )
+_FILES = frozenset(counter.file for counter in COUNTERS)
 
 
 class Sample(NamedTuple):
@@ -81,27 +84,46 @@ class CounterReader:
 
     def __init__(self) -> None:
         self._muted: dict[str, float] = {}  # Until when, by path
+        self._listed: dict[str, Set[str]] = {}  # By path
+        self._listed_at = time.monotonic()
 
     def read(self, folders: Folders, counters: Iterable[Counter]) -> Iterator[Sample]:
         """Those that the device has. An interface's counters go with the first port."""
-        listed: dict[tuple[int, str], Folder] = {}
         of_netdev = {min(folders.ports, default=1): folders.netdev} if folders.netdev else {}
-        for counter in counters:
-            for port, above in (of_netdev if counter.is_netdevs else folders.ports).items():
-                if (port, counter.folder) not in listed:
-                    listed[port, counter.folder] = above.child(counter.folder)
-                folder = listed[port, counter.folder]
-                if counter.file in folder.names():
-                    yield Sample(port, counter, self._value(folder, counter.file))
+        for name, group in _by_folder(tuple(counters)).items():
+            for port, above in (of_netdev if group[0].is_netdevs else folders.ports).items():
+                folder = above.child(name)
+                present = self._files(folder)
+                for counter in group:
+                    if counter.file in present:
+                        yield Sample(port, counter, self._value(folder, counter.file))
+
+    def _files(self, folder: Folder) -> Set[str]:
+        """A listing costs as much as several reads, and a driver seldom changes its counters."""
+        if time.monotonic() > self._listed_at + _LISTED_SECONDS:
+            self._listed, self._listed_at = {}, time.monotonic()
+        files = self._listed.get(folder.path) or _FILES.intersection(folder.names())
+        self._listed[folder.path] = files
+        return files
 
     def _value(self, folder: Folder, file: str) -> int | None:
         path = f"{folder.path}/{file}"
         if self._muted.get(path, 0) > time.monotonic():
             return None
         value = folder.read(file, "counter", _number)
-        if value is None and folder.exists():  # Otherwise the device has just left.
-            self._muted[path] = time.monotonic() + _MUTED_SECONDS
+        if value is None:
+            self._listed.pop(folder.path, None)
+            if file in folder.names():  # Otherwise the device has just left.
+                self._muted[path] = time.monotonic() + _MUTED_SECONDS
         return value
+
+
+@cache
+def _by_folder(counters: tuple[Counter, ...]) -> dict[str, list[Counter]]:
+    found: dict[str, list[Counter]] = {}
+    for counter in counters:
+        found.setdefault(counter.folder, []).append(counter)
+    return found
 
 
 def _number(text: str) -> int:

@@ -25,6 +25,7 @@ from verbena.reconciler.files import Files
 from verbena.reconciler.publication import Inputs, Readiness
 from verbena.reconciler.report import Reporter
 from verbena.supervision import Supervisor
+from verbena.ticks import next_tick
 
 _SETTLE_SECONDS = 0.1  # Events come in bursts: a new VF causes half a dozen.
 _HOLDS_SECONDS = 2.0  # Kubelet has no event for a pod giving a device back.
@@ -114,7 +115,7 @@ class Reconciler:
 
     async def follow_holds(self) -> NoReturn:
         while True:
-            await asyncio.sleep(_HOLDS_SECONDS)
+            await next_tick(_HOLDS_SECONDS)
             await self._ask_kubelet()
             if self._last_inputs and self._last_inputs.other_plugins != self._served_by_others():
                 self._stale.notify()
@@ -122,7 +123,7 @@ class Reconciler:
     async def follow_files(self) -> NoReturn:
         """A container that restarts needs its CDI file, and nothing announces a restart."""
         while True:
-            await asyncio.sleep(_FILES_SECONDS)
+            await next_tick(_FILES_SECONDS)
             if self._last_inputs and not self._files.intact():
                 self.publish()
 
