@@ -9,6 +9,7 @@ from verbena.allocator.nodes import HOSTNAME, Node
 from verbena.allocator.objects import (
     Allocation,
     Claim,
+    Device,
     DeviceClass,
     Hold,
     Namespace,
@@ -38,7 +39,9 @@ _WIDE = ""  # In place of a node's name, for slices that more than one node may 
 class Cluster:
     """A change costs only the nodes that it touches. Not for use from several threads."""
 
-    def __init__(self) -> None:
+    def __init__(self, *, discreet: bool = False) -> None:
+        """If `discreet`, explanations name no claim of another namespace."""
+        self.discreet = discreet
         self.classes: dict[str, DeviceClass] = {}
         self.claims: dict[str, Claim] = {}
         self.templates: dict[str, Template] = {}
@@ -101,9 +104,7 @@ class Cluster:
     def node_devices(self, node: str) -> NodeDevices:
         if node not in self._node_devices:
             ids = {*self._on_node[node].values(), *self._on_node[_WIDE].values()}
-            for pool in ids - self._pools.keys():
-                self._pools[pool] = Pool(self._of_pool[pool].values())
-            pools = [self._pools[pool] for pool in ids]
+            pools = [self._pool(pool) for pool in ids]
             self._node_devices[node] = NodeDevices(
                 self.nodes[node], pools, list(self._rules.values())
             )
@@ -118,6 +119,25 @@ class Cluster:
         if node not in self._usages:
             self._usages[node] = Usage(self.node_devices(node), self._holdings)
         return self._usages[node]
+
+    def device(self, pool: PoolId, name: str) -> Device | None:
+        return self._pool(pool).devices.get(name) if self._of_pool.get(pool) else None
+
+    def count_devices(self, node: str) -> tuple[int, int]:
+        """Those in the node's own slices, and those of them that claims hold. It is quick."""
+        slices = self._on_node.get(node, {})
+        total = sum(len(self._slices[name].devices) for name in slices)
+        return total, sum(len(self._holdings.get(pool, ())) for pool in set(slices.values()))
+
+    @property
+    def has_pools_across_nodes(self) -> bool:
+        reached = (set(self._reached(pool)) for pool in self._of_pool)
+        return any(_WIDE in nodes or len(nodes) > 1 for nodes in reached)
+
+    def _pool(self, pool: PoolId) -> Pool:
+        if pool not in self._pools:
+            self._pools[pool] = Pool(self._of_pool[pool].values())
+        return self._pools[pool]
 
     def _named_by_slices(self) -> set[str]:
         wide = (self._slices[name] for name in self._on_node[_WIDE])

@@ -2,12 +2,13 @@
 
 import contextlib
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence, Set
+from collections.abc import Container, Iterable, Iterator, Sequence, Set
 
 from msgspec.structs import replace
 
 from verbena import wording
 from verbena.allocator import traits
+from verbena.allocator.cluster import Cluster
 from verbena.allocator.demand import Demand
 from verbena.allocator.errors import OutOfTimeError
 from verbena.allocator.objects import ClaimSpec
@@ -90,8 +91,7 @@ def holders(demand: Demand, core: Problem, siblings: Set[str], deadline: float) 
     own = {claim.namespace for claim in demand.claims}
 
     def label(key: str) -> str:
-        namespace, _, name = key.partition("/")
-        return f"`{name if namespace in own else key}` (holds {_devices(node_devices, held[key])})"
+        return f"{holder(demand.cluster, key, own)} (holds {_devices(node_devices, held[key])})"
 
     enough = []
     with contextlib.suppress(OutOfTimeError):
@@ -104,6 +104,14 @@ def holders(demand: Demand, core: Problem, siblings: Set[str], deadline: float) 
         either = "either " if len(enough) > 1 else ""
         return f"On {node}, releasing {either}{listing(map(label, enough), 'or')} makes it fit."
     return f"On {node}, the missing devices are with {listing(map(label, held))}." if held else None
+
+
+def holder(cluster: Cluster, key: str, namespaces: Container[str]) -> str:
+    """A claim's name, for a reader from one of the namespaces."""
+    namespace, _, name = key.partition("/")
+    if namespace in namespaces:
+        return f"`{name}`"
+    return "a claim of another namespace" if cluster.discreet else f"`{key}`"
 
 
 def listing(names: Iterable[str], word: str = "and") -> str:

@@ -8,6 +8,7 @@ from verbena.allocator.cel.selector import Selector
 from verbena.allocator.nodes import Node, NodeSelector, Taint, Toleration
 
 MOST_RESULTS = 32  # Of one claim
+MOST_CONSUMERS = 256
 
 Json = dict[str, Any]
 PoolId = tuple[str, str]  # Driver and name
@@ -158,7 +159,7 @@ class Allocation(Value, frozen=True, kw_only=True):
     result: Json  # The AllocationResult
     holds: tuple[Hold, ...] = ()
     nodes: NodeSelector | None = None
-    most_consumers: int = 256
+    most_consumers: int = MOST_CONSUMERS
 
 
 class Claim(Value, frozen=True, kw_only=True):

@@ -44,6 +44,15 @@ class Placing(Value, frozen=True, kw_only=True, cache_hash=True):
         return None
 
 
+class Membership(Value, frozen=True, kw_only=True):
+    """Of a pod in a job that is placed as a whole."""
+
+    job: str  # Such as "JobSet team/train"
+    size: int | None = None  # Unless the workload says
+    same: str | None = None  # The attribute in which its pods' devices must agree
+    topology: str | None = None  # The node label that names a leaf switch
+
+
 class Pod(Value, frozen=True, kw_only=True):
     namespace: str
     name: str
@@ -56,6 +65,7 @@ class Pod(Value, frozen=True, kw_only=True):
     on_every_node: bool = False  # A DaemonSet's
     requests: tuple[tuple[str, int], ...] = ()  # By resource, in billionths
     workload: str | None = None  # Such as "Job team/train"
+    membership: Membership | None = None
 
 
 class Neighbours(msgspec.Struct):
@@ -70,13 +80,45 @@ class Neighbours(msgspec.Struct):
         if pod.repelled:
             self.repelling.append((pod, node))
 
+    def remove_last(self) -> None:
+        if self.pods.pop()[0].repelled:
+            self.repelling.pop()
+
+    def copy(self) -> "Neighbours":
+        return Neighbours(self.namespaces, list(self.pods), list(self.repelling))
+
+    def concerning(self, pods: Sequence[Pod]) -> "Neighbours":
+        """A copy with just those that attract or repel one of the pods."""
+        terms = {
+            (msgspec.json.encode(term), pod.namespace): (term, pod)
+            for pod in pods
+            for term in (*pod.attracted, *pod.repelled)
+        }
+        found = Neighbours(self.namespaces)
+        for other, node in self.pods if terms else self.repelling:
+            is_sought = any(self.selects(term, owner, other) for term, owner in terms.values())
+            if is_sought or any(self.selects_any(term, other, pods) for term in other.repelled):
+                found.add(other, node)
+        return found
+
+    def clash(self, one: Pod, other: Pod, node: Node) -> bool:
+        """Whether anti-affinity keeps the two from sharing the node."""
+        return any(
+            term.topology_key in node.labels and self.selects(term, owner, pod)
+            for owner, pod in ((one, other), (other, one))
+            for term in owner.repelled
+        )
+
+    def selects_any(self, term: AffinityTerm, owner: Pod, pods: Sequence[Pod]) -> bool:
+        return any(self.selects(term, owner, pod) for pod in pods)
+
     def objections(self, pod: Pod, nodes: Sequence[Node]) -> dict[str, str]:
         found = {}
         barred = {
             (term.topology_key, node.labels.get(term.topology_key))
             for other, node in self.repelling
             for term in other.repelled
-            if self._selects(term, other, pod)
+            if self.selects(term, other, pod)
         }
         for term in pod.repelled:
             barred |= {(term.topology_key, value) for value in self._places(term, pod)}
@@ -86,7 +128,7 @@ class Neighbours(msgspec.Struct):
         for term in pod.attracted:
             places = self._places(term, pod)
             # The first pod of a group that seeks its own kind may go anywhere.
-            first = not places and self._selects(term, pod, pod)
+            first = not places and self.selects(term, pod, pod)
             for node in nodes:
                 value = node.labels.get(term.topology_key)
                 if value is None or not (first or value in places):
@@ -95,10 +137,10 @@ class Neighbours(msgspec.Struct):
 
     def _places(self, term: AffinityTerm, owner: Pod) -> set[str | None]:
         return {
-            n.labels.get(term.topology_key) for p, n in self.pods if self._selects(term, owner, p)
+            n.labels.get(term.topology_key) for p, n in self.pods if self.selects(term, owner, p)
         }
 
-    def _selects(self, term: AffinityTerm, owner: Pod, pod: Pod) -> bool:
+    def selects(self, term: AffinityTerm, owner: Pod, pod: Pod) -> bool:
         if term.namespace_selector is None:
             inside = pod.namespace in (term.namespaces or (owner.namespace,))
         else:

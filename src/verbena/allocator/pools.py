@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
+from functools import cached_property
 
 from verbena.allocator import traits
 from verbena.allocator.cel.selector import Selector
@@ -71,6 +72,7 @@ class NodeDevices:
                 self.taints[1 << index] = (*device.taints, *added)
         self._verdicts: dict[Selector, tuple[int, int]] = {}
         self._values: dict[str, dict[str, int]] = {}
+        self._having: dict[str, dict[str, int]] = {}
 
     @staticmethod
     def mask(flags: Iterable[bool]) -> int:
@@ -98,11 +100,25 @@ class NodeDevices:
         """The devices that have each value of it."""
         if attribute not in self._values:
             found = self._values[attribute] = {}
-            for index, device in enumerate(self.devices):
-                trait = device.traits.get(attribute)
-                for value in traits.elements(trait) if trait else ():
-                    found[value] = found.get(value, 0) | 1 << index
+            for trait, mask in self.having(attribute).items():
+                for value in traits.elements(trait):
+                    found[value] = found.get(value, 0) | mask
         return self._values[attribute]
+
+    def having(self, attribute: str) -> dict[str, int]:
+        """As `values`, but a list is one value."""
+        if attribute not in self._having:
+            found = self._having[attribute] = {}
+            for index, device in enumerate(self.devices):
+                if trait := device.traits.get(attribute):
+                    found[trait] = found.get(trait, 0) | 1 << index
+        return self._having[attribute]
+
+    @cached_property
+    def attributes(self) -> list[str]:
+        """Those that any of the devices has."""
+        names = set[str]().union(*(device.traits for device in self.devices))
+        return sorted(name for name in names if "/" in name and name[0] != traits.CAPACITY)
 
 
 def _order(pool: Pool) -> tuple[bool, PoolId]:

@@ -1,7 +1,8 @@
 """What kubelet counts for a node: CPU, memory, pods, and the resources of device plugins."""
 
+import sys
 from collections import Counter, defaultdict
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
 
 from verbena.allocator.nodes import Node
 from verbena.allocator.objects import DeviceClass
@@ -41,6 +42,27 @@ class Room:
 
     def used(self, node: str, resource: str) -> int:
         return self._used[node][resource]
+
+    def busy(self, node: str) -> bool:
+        """Whether a pod there has a device plugin's resource."""
+        return any(map(is_extended, self._used.get(node, ())))
+
+    def copies(
+        self, node: Node, requests: Requests, beside: Mapping[str, int], through_dra: Container[str]
+    ) -> int:
+        """How many pods with these requests fit, once `beside` is taken too."""
+        most = sys.maxsize
+        for resource, wanted in requests if node.allocatable else ():
+            have = node.allocatable.get(resource, 0 if is_extended(resource) else None)
+            if wanted and have is not None and (have or resource not in through_dra):
+                free = have - self.used(node.name, resource) - beside.get(resource, 0)
+                most = min(most, max(free, 0) // wanted)
+        return most
+
+    def copy(self) -> "Room":
+        room = Room()
+        room._used.update((node, used.copy()) for node, used in self._used.items())
+        return room
 
     def forget_answers(self) -> None:
         self._known.clear()

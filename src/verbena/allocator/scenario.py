@@ -7,10 +7,11 @@ from msgspec.structs import replace
 
 from verbena.allocator import reading
 from verbena.allocator.cluster import Cluster
-from verbena.allocator.nodes import Toleration, Wire
+from verbena.allocator.nodes import Toleration
 from verbena.allocator.objects import Claim, Template
 from verbena.allocator.pods import ClaimUse, Placing, Pod
 from verbena.allocator.reading import operators
+from verbena.allocator.reading.workloads import owners
 from verbena.allocator.resources import is_extended
 from verbena.documents import Node
 from verbena.documents.source import NOT_AN_OBJECT, Source
@@ -22,15 +23,6 @@ class _Asked(NamedTuple):
     # For a workload's pod
     stored: bool = False  # The workload comes from the API server.
     owners: tuple[str, ...] = ()
-
-
-class _Owner(Wire, frozen=True):
-    kind: str
-    name: str
-
-
-class _Owned(Wire, frozen=True):
-    owner_references: tuple[_Owner, ...] = ()
 
 
 class Scenario:
@@ -92,8 +84,10 @@ class Scenario:
         for each in found:
             if not isinstance(each, Pod):
                 self.cluster.add(each)
-            elif each.placed or each.claims or any(is_extended(name) for name, _ in each.requests):
-                (self.placed if each.placed else self._waiting).append(each)
+            elif each.placed:
+                self.placed.append(each)
+            elif each.claims or each.membership or any(is_extended(n) for n, _ in each.requests):
+                self._waiting.append(each)
 
     def pods(self) -> list[Pod]:
         """The user's, with one for each claim that none uses; failing that, the cluster's own.
@@ -130,8 +124,7 @@ class Scenario:
 
 
 def _owners(source: Source) -> tuple[str, ...]:
-    owners = source.read(_Owned, "metadata").owner_references
-    return tuple(f"{each.kind} {source.namespace}/{each.name}" for each in owners)
+    return tuple(f"{each.kind} {source.namespace}/{each.name}" for each in owners(source))
 
 
 def _bare(source: Claim | Template, use: ClaimUse) -> Pod:

@@ -8,6 +8,8 @@ import click
 
 from verbena.allocator.demand import BUDGET_SECONDS
 from verbena.allocator.explain import listing
+from verbena.allocator.jobs.placer import JobOutcome, in_turns, place_job
+from verbena.allocator.jobs.refusal import with_values
 from verbena.allocator.objects import Json
 from verbena.allocator.placement import LEFT_OUT, Outcome, Placer
 from verbena.allocator.pods import Pod
@@ -43,7 +45,7 @@ _COLOURS = {"fits": "green", "no-fit": "red", "error": "red", "unknown": "yellow
     default=BUDGET_SECONDS,
     show_default=True,
     metavar="SECONDS",
-    help="For each pod; after that, the verdict is unknown.",
+    help="For each pod or job; after that, the verdict is unknown.",
 )
 @cluster_options
 @output_option
@@ -77,11 +79,8 @@ def command(
     placer = Placer(scenario.cluster, budget, node)
     for pod in scenario.placed:
         placer.note(pod)
-    outcomes, progress = [], Progress()
-    for number, pod in enumerate(pods):
-        outcomes += [placer.place(each) for each in placer.instances(pod)]
-        progress(f"Placed {number + 1:,} of {len(pods):,} pods")
-    copies = placer.fill(pods[-1], _MOST_COPIES) if more and pods else None
+    outcomes, jobs = _place(placer, pods)
+    copies = _copies(placer, pods[-1]) if more and pods else None
     findings = [*reader.warnings, *scenario.warnings, *placer.warnings, *_skipped(scenario, pods)]
     if not scenario.cluster.has_slices and any(pod.claims for pod in pods):
         fix = (
@@ -95,15 +94,39 @@ def command(
     if output == "json":
         document: Json = {
             "pods": outcomes,
+            "jobs": jobs,
             "findings": worst_first(findings),
             "notChecked": LEFT_OUT,
         }
         document["summary"] = _summary(outcomes)
         print_json(document | ({"more": _more(*copies)} if copies else {}))
     else:
-        _print(outcomes, copies and _more(*copies))
+        _print(outcomes, jobs, copies and _more(*copies))
         print_findings(findings)
     return int(any(outcome.verdict != "fits" for outcome in outcomes))
+
+
+def _place(placer: Placer, pods: list[Pod]) -> tuple[list[Outcome], list[JobOutcome]]:
+    outcomes: list[Outcome] = []
+    jobs, progress, done = [], Progress(), 0
+    for turn in in_turns(pods):
+        instances = [each for pod in turn for each in placer.instances(pod)]
+        if instances and instances[0].membership:
+            job, own = place_job(placer, instances)
+            jobs.append(job)
+            outcomes += own
+        else:
+            outcomes += map(placer.place, instances)
+        done += len(turn)
+        progress(f"Placed {done:,} of {len(pods):,} pods")
+    return outcomes, jobs
+
+
+def _copies(placer: Placer, pod: Pod) -> tuple[Counter[str], Outcome | None]:
+    def in_its_job(copy: Pod) -> Outcome:
+        return place_job(placer, [copy])[1][0]
+
+    return placer.fill(pod, _MOST_COPIES, in_its_job if pod.membership else None)
 
 
 async def load_cluster(scenario: Scenario, kubeconfig: str | None, context: str | None) -> None:
@@ -160,7 +183,7 @@ def _more(nodes: Counter[str], end: Outcome | None) -> Json:
     }
 
 
-def _print(outcomes: list[Outcome], more: Json | None) -> None:
+def _print(outcomes: list[Outcome], jobs: list[JobOutcome], more: Json | None) -> None:
     if not outcomes:
         say("No pod that asks for devices is pending.")
         return
@@ -170,10 +193,16 @@ def _print(outcomes: list[Outcome], more: Json | None) -> None:
         by_workload.setdefault(outcome.workload, []).append(outcome)
     for workload, own in by_workload.items() if len(by_workload) > 1 else ():
         say(f"  {workload or 'Other pods'}: {_summary(own)}.")
+    for job in jobs:
+        if job.verdict == "fits" and (job.values or job.switches):
+            under = f" under {listing(job.switches)}" if job.switches else ""
+            say(f"{job.name} fits{with_values(job.attribute, job.values)}{under}.", hang=4)
     alike: dict[object, list[Outcome]] = {}
     brief = len(outcomes) > _MOST_IN_FULL and not verbose()
+    of_jobs = {tuple(job.reasons) for job in jobs if job.reasons}
     for index, outcome in enumerate(outcomes):
-        key = (outcome.workload, outcome.verdict, *outcome.reasons) if brief else index
+        is_folded = brief or tuple(outcome.reasons) in of_jobs
+        key = (outcome.workload, outcome.verdict, *outcome.reasons) if is_folded else index
         alike.setdefault(key, []).append(outcome)
     for group in alike.values():
         _print_group(group)

@@ -89,8 +89,15 @@ def job_set(job: Source, runtimes: dict[str, Source]) -> Source:
                 (c for c in pod["containers"] if c.get("name") == "node"), pod["containers"][0]
             )
             main["resources"] = spec.trainer.resources_per_node
-        for override in spec.pod_template_overrides:
+        for number, override in enumerate(spec.pod_template_overrides):
             if each.get("name") in [target.name for target in override.target_jobs]:
                 pod |= {key: value for key, value in override.spec.items() if key in _OVERRIDDEN}
+                for field in ("labels", "annotations"):
+                    own = runtime.read(Json, *at, "spec", "template", "metadata", field)
+                    added = job.read(
+                        Json, "spec", "podTemplateOverrides", number, "metadata", field
+                    )
+                    metadata = each["template"]["spec"]["template"].setdefault("metadata", {})
+                    metadata[field] = own | metadata.get(field, {}) | added
     made = {"kind": job.kind, "metadata": job.metadata, "spec": {"replicatedJobs": jobs}}
     return Source(made, [])

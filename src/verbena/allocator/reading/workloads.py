@@ -10,8 +10,10 @@ from verbena.allocator.nodes import Node, NodeSelector, Taint, Toleration, Wire
 from verbena.allocator.objects import Namespace
 from verbena.allocator.pods import AffinityTerm, ClaimUse, Placing, Pod
 from verbena.allocator.reading import resources
+from verbena.allocator.reading.membership import GROUP_INDEX, membership, original_templates
 from verbena.documents.source import Source, Step
 from verbena.documents.workloads import controller_labels, pod_templates
+from verbena.findings import InputError
 
 T = TypeVar("T")
 
@@ -21,6 +23,20 @@ _CORDON = Taint("node.kubernetes.io/unschedulable", "NoSchedule")
 
 class _Metadata(Wire, frozen=True):
     labels: dict[str, str] = {}
+
+
+class Owner(Wire, frozen=True):
+    kind: str
+    name: str
+    controller: bool = False
+
+
+class _Owned(Wire, frozen=True):
+    owner_references: tuple[Owner, ...] = ()
+
+
+class _Replicas(Wire, frozen=True):
+    replicas: int = 1
 
 
 class _NodeSpec(Wire, frozen=True):
@@ -81,14 +97,32 @@ def namespace(source: Source) -> Namespace:
 def pod(source: Source) -> Pod | None:
     """None if it has ended."""
     found, status = _pod(source, ()), source.read(_PodStatus, "status")
+    if status.phase in ("Succeeded", "Failed"):
+        return None
     made = {each.name: each.resource_claim_name for each in status.resource_claim_statuses}
     uses = tuple(replace(use, claim=use.claim or made.get(use.name)) for use in found.claims)
-    placed = bool(found.placing.node and status.phase)
-    return (
-        None
-        if status.phase in ("Succeeded", "Failed")
-        else replace(found, claims=uses, placed=placed)
+    found = replace(found, claims=uses, placed=bool(found.placing.node and status.phase))
+    try:
+        return _in_its_job(source, found)
+    except InputError:
+        if not found.placed:
+            raise
+        return found  # What it holds counts, whatever it says of its job.
+
+
+def _in_its_job(source: Source, found: Pod) -> Pod:
+    owner = next((each for each in owners(source) if each.controller), Owner("Pod", found.name))
+    job = membership(source, (), found.labels, f"{owner.kind} {found.namespace}/{owner.name}")
+    if not (templates := original_templates(source)):
+        return replace(found, membership=job)
+    uses = tuple(
+        replace(use, template=templates.get(use.name, use.template)) for use in found.claims
     )
+    return replace(found, claims=uses, membership=job)
+
+
+def owners(source: Source) -> tuple[Owner, ...]:
+    return source.read(_Owned, "metadata").owner_references
 
 
 def templated(source: Source) -> Iterator[Pod]:
@@ -110,8 +144,16 @@ def templated(source: Source) -> Iterator[Pod]:
             workload=f"{source.kind} {source.namespace}/{source.name}",
         )
         prefix = f"{found.name}-{number}" if len(templates) > 1 else found.name
-        for index in range(count):
-            yield replace(found, name=f"{prefix}-{index}" if count > 1 else prefix)
+        # Each of a LeaderWorkerSet's replicas is a job of its own.
+        is_grouped = source.kind == "LeaderWorkerSet"
+        groups = source.read(_Replicas, "spec").replicas if is_grouped else 1
+        size = count // groups if count else 0
+        for group in range(groups if count else 0):
+            labels = found.labels | ({GROUP_INDEX: str(group)} if is_grouped else {})
+            job = membership(source, path, labels, found.workload or "")
+            for index in range(group * size, (group + 1) * size):
+                name = f"{prefix}-{index}" if count > 1 else prefix
+                yield replace(found, name=name, labels=labels, membership=job)
 
 
 def _pod(source: Source, at: tuple[Step, ...]) -> Pod:

@@ -1,0 +1,1 @@
+"""Placing the pods of a job together, all or none. See docs/placement.md."""
