@@ -24,14 +24,20 @@ LEASES = "/apis/coordination.k8s.io/v1/namespaces/verbena/leases"
 SELECTION = "k8s.v1.cni.cncf.io/networks"
 VERBENA = Path(sys.executable).with_name("verbena")
 
+GUIDS = {"enabled": True, "backend": "opensm", "claims": True}
+
 _PORTS = (9443, 9444)
 
 
 class Controllers:
     """Inside the block, this thread is on the lab's network and the webhook is in force."""
 
-    def __init__(self, cluster: Instance, *, balanced: bool = True) -> None:
-        """Unless `balanced`, there is one replica, which listens at the Service's address."""
+    def __init__(self, cluster: Instance, *, balanced: bool = True, values: Object = GUIDS) -> None:
+        """Unless `balanced`, there is one replica, which listens at the Service's address.
+
+        `values` are the chart's under `controller`.
+        """
+        self._values = values
         self.cluster = cluster
         self.replicas: dict[int, Process] = {}
         self._balanced = balanced
@@ -41,9 +47,9 @@ class Controllers:
     def __enter__(self) -> Self:
         cluster, kubectl = self.cluster, self.cluster.kubectl
         # Helm may have to be downloaded, and the lab's network has no route out.
-        controller = {"enabled": True, "backend": "opensm", "claims": True}
-        values = {"config": "unused", "controller": controller}
-        objects = product.rendered(values, "controller-rights.yaml", "admission.yaml")
+        templates = ["controller-rights.yaml", "admission.yaml"]
+        templates += ["placement.yaml"] if self._values.get("placement") else []
+        objects = product.rendered({"config": "unused", "controller": self._values}, *templates)
         with self._stack as stack:
             stack.enter_context(cluster.namespaces.network())
             self.api = Client(cluster.control_plane)
@@ -59,9 +65,9 @@ class Controllers:
                 replicas = [("127.0.0.1", port) for port in _PORTS]
                 stack.callback(Balancer((self.address, 443), lambda: replicas).close)
             stack.callback(self.reset)
-            self._kubeconfigs = {
-                name: self._kubeconfig(name) for name in ("controller", "opensm-writer")
-            }
+            accounts = (o["metadata"]["name"] for o in objects if o["kind"] == "ServiceAccount")
+            names = [account.removeprefix("verbena-") for account in accounts]
+            self._kubeconfigs = {name: self._kubeconfig(name) for name in names}
             self._stack = stack.pop_all()
         return self
 

@@ -8,11 +8,14 @@ from lab.manifests import Object
 
 PODS = "/api/v1/namespaces/default/pods"
 CLAIMS = "/apis/resource.k8s.io/v1/namespaces/default/resourceclaims"
+JOBS = "/apis/batch/v1/namespaces/default/jobs"
 
 _PATHS = {
     "Node": "/api/v1/nodes",
     "Pod": PODS,
+    "Job": JOBS,
     "ResourceClaim": CLAIMS,
+    "ResourceClaimTemplate": f"{CLAIMS.removesuffix('s')}templates",
     "ResourceSlice": "/apis/resource.k8s.io/v1/resourceslices",
     "DeviceClass": "/apis/resource.k8s.io/v1/deviceclasses",
 }

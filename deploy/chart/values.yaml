@@ -97,6 +97,9 @@ controller:
   pkeyPolicy:
   # Give DRA claims GUIDs and partitions too. The controller may then write claims' status.
   claims: false
+  # Place the pods of jobs that opt in together, on the same rails. This runs the controller even
+  # without `enabled`, and then without GUIDs. It may create and delete those pods' claims.
+  placement: false
   # Private GKE clusters reach only 443 and 10250.
   webhookPort: 9443
   # For a control plane that cannot reach pods' addresses, such as EKS's with an overlay

@@ -126,3 +126,8 @@ object.status.?reservedFor == oldObject.status.?reservedFor &&
 object.status.?devices.orValue([]).filter(each, each.driver != 'verbena.dev') ==
 oldObject.status.?devices.orValue([]).filter(each, each.driver != 'verbena.dev')
 {{- end }}
+
+{{/* Whether the controller runs, for GUIDs, for placement or for both. */}}
+{{- define "verbena.hasController" -}}
+{{- if or .Values.controller.enabled .Values.controller.placement }}true{{ end -}}
+{{- end }}

@@ -30,7 +30,7 @@ expression: >-
       r'^({{ $entry }}(,{{ $entry }})*|\s*\[([\s{},]|{{ $key }})*\]\s*)$')
 {{- end }}
 {{- end }}
-{{- if .Values.controller.enabled }}
+{{- if include "verbena.hasController" . }}
 {{- $guarded := "['k8s.v1.cni.cncf.io/networks', 'v1.multus-cni.io/default-network', 'verbena.dev/issued-guids'].exists(key, key in object.metadata.?annotations.orValue({}))" }}
 apiVersion: v1
 kind: Service
@@ -44,6 +44,20 @@ apiVersion: admissionregistration.k8s.io/v1
 kind: MutatingWebhookConfiguration
 metadata: {{- include "verbena.metadata" (list $ "verbena" "cluster") | nindent 2 }}
 webhooks:
+{{- if .Values.controller.placement }}
+- name: placement.verbena.dev
+  {{- include "verbena.webhook" (list $ "/place") | nindent 2 }}
+  rules:
+  - {apiGroups: [""], apiVersions: [v1], resources: [pods], operations: [CREATE]}
+  objectSelector:
+    matchExpressions:
+    - {key: verbena.dev/placement, operator: Exists}
+  # A pod that got past the webhook would be scheduled alone, on any rails.
+  failurePolicy: Fail
+  reinvocationPolicy: IfNeeded
+  sideEffects: None
+{{- end }}
+{{- if .Values.controller.enabled }}
 - name: guids.verbena.dev
   {{- include "verbena.webhook" (list $ "/mutate") | nindent 2 }}
   rules:
@@ -177,4 +191,5 @@ spec:
     reason: Forbidden
 ---
 {{ include "verbena.enforced" (list $ "verbena-bindings") }}
+{{- end }}
 {{- end }}

@@ -1,6 +1,7 @@
-{{- if .Values.controller.enabled }}
+{{- if include "verbena.hasController" . }}
+{{- $guids := .Values.controller.enabled }}
 {{- $accounts := list "verbena-controller" }}
-{{- if eq .Values.controller.backend "opensm" }}
+{{- if and $guids (eq .Values.controller.backend "opensm") }}
 {{- $accounts = append $accounts "verbena-opensm-writer" }}
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
@@ -22,7 +23,9 @@ apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
 metadata: {{- include "verbena.metadata" (list $ "verbena-controller") | nindent 2 }}
 rules:
+{{- if $guids }}
 - {apiGroups: [""], resources: [configmaps], verbs: [get, list, watch, create, update, delete]}
+{{- end }}
 - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [get, list, watch, create, patch]}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
@@ -31,7 +34,9 @@ metadata: {{- include "verbena.metadata" (list $ "verbena-controller" "cluster")
 rules:
 - {apiGroups: [""], resources: [pods], verbs: [list, watch, patch]}
 - {apiGroups: [""], resources: [events], verbs: [create]}
+{{- if $guids }}
 - {apiGroups: [k8s.cni.cncf.io], resources: [network-attachment-definitions], verbs: [get, list, watch]}
+{{- end }}
 - apiGroups: [admissionregistration.k8s.io]
   resources: [mutatingwebhookconfigurations, validatingwebhookconfigurations]
   resourceNames: [verbena]
@@ -47,6 +52,7 @@ rules:
 {{- end }}
 ---
 {{ include "verbena.binding" (list $ "ClusterRole" "verbena-controller" "verbena-controller") }}
+{{- if $guids }}
 ---
 # The UID of kube-system is the cluster's identity.
 apiVersion: rbac.authorization.k8s.io/v1
@@ -56,6 +62,7 @@ rules:
 - {apiGroups: [""], resources: [namespaces], resourceNames: [kube-system], verbs: [get]}
 ---
 {{ include "verbena.binding" (concat (list $ "ClusterRole" "verbena-cluster-identity") $accounts) }}
+{{- end }}
 ---
 # RBAC cannot match a prefix, and the agent's pools are in a ConfigMap of this namespace too.
 apiVersion: admissionregistration.k8s.io/v1

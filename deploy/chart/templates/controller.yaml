@@ -2,11 +2,11 @@
 {{- if and $controller.claims (not $controller.enabled) }}
 {{- fail "controller.claims needs controller.enabled, or pods with claims would wait for ever." }}
 {{- end }}
-{{- if $controller.enabled }}
+{{- if include "verbena.hasController" . }}
 {{- /* On a node's own address, the agent has 9464. */}}
 {{- $metricsPort := $controller.metricsPort | default (ternary 9464 9465 (not $controller.hostNetwork)) | int }}
 {{- $webhookPort := $controller.webhookPort | default 9443 | int }}
-{{- if and (eq $controller.backend "ufm") (not $controller.ufmSecret) }}
+{{- if and $controller.enabled (eq $controller.backend "ufm") (not $controller.ufmSecret) }}
 {{- fail "controller.backend is ufm, so controller.ufmSecret must name a Secret with UFM's address and credentials." }}
 {{- end }}
 apiVersion: apps/v1
@@ -52,7 +52,14 @@ spec:
         {{- include "verbena.image" . | nindent 8 }}
         command: [verbena, controller]
         args:
+        {{- if $controller.enabled }}
         - --backend={{ $controller.backend }}
+        {{- else }}
+        - --no-guids
+        {{- end }}
+        {{- if $controller.placement }}
+        - --placement
+        {{- end }}
         - --metrics-address=[$(POD_IP)]:{{ $metricsPort }}
         - --webhook-address=:{{ $webhookPort }}
         - --log-level={{ .Values.logLevel }}
@@ -65,7 +72,7 @@ spec:
         {{- with $controller.guidEnd }}
         - --guid-end={{ . }}
         {{- end }}
-        {{- if $controller.pkeyPolicy }}
+        {{- if and $controller.enabled $controller.pkeyPolicy }}
         - --policy=/etc/verbena/policy
         {{- end }}
         {{- range $controller.extraArgs }}

@@ -1,7 +1,7 @@
 {{- if .Values.openshift }}
 {{- $accounts := list "verbena-agent" }}
 {{- $controller := .Values.controller }}
-{{- if and $controller.enabled $controller.hostNetwork }}
+{{- if and (include "verbena.hasController" .) $controller.hostNetwork }}
 {{- $accounts = append $accounts "verbena-controller" }}
 {{- end }}
 {{- if and $controller.enabled (eq $controller.backend "opensm") }}

@@ -20,6 +20,7 @@ COMMANDS = (
     "uninstall",
     "device-classes",
     "controller",
+    "release-pods",
     "opensm-writer",
     "guids",
     "addresses",

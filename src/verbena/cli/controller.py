@@ -69,6 +69,8 @@ def _seconds(least: float) -> dict[str, Any]:
     **_seconds(0.1),
 )
 @_option("--claims", is_flag=True, help="Give DRA claims GUIDs and partitions too.")
+@_option("--placement", is_flag=True, help="Place the pods of jobs that opt in, together.")
+@_option("--guids/--no-guids", default=True, help="Without GUIDs, --placement is all that it does.")
 @_option("--ufm-timeout", default=30, help="For one call to UFM.", **_seconds(0.1))
 @_option("--ufm-insecure", is_flag=True, help="Do not verify UFM's certificate.")
 @_option(
@@ -82,7 +84,7 @@ def _seconds(least: float) -> dict[str, Any]:
     default=":9443",
     metavar="[HOST]:PORT",
     callback=address,
-    help="Serve /mutate, /validate and /bind here.",
+    help="Serve /mutate, /validate, /bind and /place here.",
 )
 @_option(
     "--webhook-configuration",
@@ -127,9 +129,14 @@ def command(
     log_format: str,
     **others: Any,
 ) -> None:
-    """Give pods InfiniBand GUIDs, and keep their partitions."""
+    """Give pods InfiniBand GUIDs and partitions, and place jobs."""
     if bool(tls_cert) != bool(tls_key):
         raise click.UsageError("Give both --tls-cert and --tls-key, or neither.")
+    of_guids = backend in ("ufm", "opensm") or others["claims"] or others["policy_file"]
+    if not others["guids"] and (of_guids or not others["placement"]):
+        raise click.UsageError(
+            "--no-guids needs --placement, and no --backend, --claims or --policy."
+        )
     logs.configure(log_level, as_json=log_format == "json")
     settings = Settings(
         backend="ufm" if backend == "ufm" else "opensm" if backend == "opensm" else "none",

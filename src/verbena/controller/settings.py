@@ -31,6 +31,8 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
     tls_files: tuple[str, str] | None
     metrics_address: tuple[str, int] | None
     claims: bool = False
+    guids: bool = True
+    placement: bool = False
 
 
 def guid_range(first: str | None, last: str | None) -> GuidSet | None:

@@ -17,12 +17,14 @@ async def record(
     warning: bool,
     identity: str | None = None,
     host: str | None = None,
+    annotations: dict[str, str] | None = None,
 ) -> None:
     """A second Event of the same `identity` is a conflict."""
     metadata = about.metadata
     now = datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
     identity = identity or f"{time.time_ns():x}"
-    event = EVENT.new(f"{metadata.name[:200].rstrip('.-')}.{identity}") | {
+    name = f"{metadata.name[:200].rstrip('.-')}.{identity}"
+    event = EVENT.new(name, annotations=annotations or {}) | {
         "involvedObject": {
             "apiVersion": kind.api_version,
             "kind": kind.kind,

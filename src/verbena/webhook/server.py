@@ -13,7 +13,7 @@ from aiohttp import web
 from verbena.fabric.admission import RefusalError, UnavailableError
 from verbena.fabric.ports import GUARDED, annotation_path
 from verbena.findings import Finding, InputError
-from verbena.kube.objects import Fields, Pod
+from verbena.kube.objects import Fields, Json, Pod
 from verbena.logs import log
 from verbena.supervision import Supervisor
 
@@ -57,8 +57,28 @@ _Decide = Callable[[_Request, Pod], Awaitable[Verdict]]
 
 @contextlib.asynccontextmanager
 async def serving(
-    address: tuple[str, int], tls: ssl.SSLContext, reviewer: Reviewer, supervisor: Supervisor
+    address: tuple[str, int],
+    tls: ssl.SSLContext,
+    reviewer: Reviewer | None,
+    supervisor: Supervisor,
+    hold: Callable[[Json], Verdict] | None = None,
 ) -> AsyncIterator[None]:
+    """`hold` mutates a new pod that has opted in to placement, and raises RefusalError."""
+    application = web.Application(client_max_size=_MOST_BYTES)
+    for path, decide in _of_guids(reviewer).items() if reviewer else ():
+        application.router.add_post(path, partial(_answer, decide, supervisor))
+    if hold:
+        application.router.add_post("/place", partial(_answer_whole, hold, supervisor))
+    runner = web.AppRunner(application, access_log=None, shutdown_timeout=5)
+    await runner.setup()
+    try:
+        await _listen(runner, address, tls)
+        yield
+    finally:
+        await runner.cleanup()
+
+
+def _of_guids(reviewer: Reviewer) -> dict[str, _Decide]:
     async def mutate(request: _Request, pod: Pod) -> Verdict:
         if request.sub_resource:
             return Verdict()
@@ -78,27 +98,32 @@ async def serving(
         carried = (name for name in GUARDED if name in binding.metadata.annotations)
         return Verdict([{"op": "remove", "path": annotation_path(name)} for name in carried])
 
-    async def answer(decide: _Decide, http: web.Request) -> web.Response:
-        try:
-            request = msgspec.json.decode(await http.read(), type=_Review).request
-        except (msgspec.DecodeError, ValueError, RecursionError, ConnectionError) as error:
-            return web.Response(status=400, text=f"not an AdmissionReview of a pod: {error}\n")
-        review = {"apiVersion": "admission.k8s.io/v1", "kind": "AdmissionReview"}
-        response = {"uid": request.uid} | await _response(request, decide, supervisor)
-        body = msgspec.json.encode(review | {"response": response})
-        return web.Response(body=body, content_type="application/json")
+    return {"/mutate": mutate, "/validate": validate, "/bind": bind}
 
-    application = web.Application(client_max_size=_MOST_BYTES)
-    application.router.add_post("/mutate", partial(answer, mutate))
-    application.router.add_post("/validate", partial(answer, validate))
-    application.router.add_post("/bind", partial(answer, bind))
-    runner = web.AppRunner(application, access_log=None, shutdown_timeout=5)
-    await runner.setup()
+
+async def _answer(decide: _Decide, supervisor: Supervisor, http: web.Request) -> web.Response:
     try:
-        await _listen(runner, address, tls)
-        yield
-    finally:
-        await runner.cleanup()
+        request = msgspec.json.decode(await http.read(), type=_Review).request
+    except (msgspec.DecodeError, ValueError, RecursionError, ConnectionError) as error:
+        return web.Response(status=400, text=f"not an AdmissionReview of a pod: {error}\n")
+    review = {"apiVersion": "admission.k8s.io/v1", "kind": "AdmissionReview"}
+    response = {"uid": request.uid} | await _response(request, decide, supervisor)
+    body = msgspec.json.encode(review | {"response": response})
+    return web.Response(body=body, content_type="application/json")
+
+
+async def _answer_whole(
+    hold: Callable[[Json], Verdict], supervisor: Supervisor, http: web.Request
+) -> web.Response:
+    """`Pod` has only the fields that GUIDs need."""
+
+    async def decide(request: _Request, _: Pod) -> Verdict:
+        if request.operation != "CREATE" or request.sub_resource:
+            return Verdict()
+        pod = msgspec.json.decode(await http.read())["request"]["object"]
+        return hold(pod | {"apiVersion": "v1", "kind": "Pod"})
+
+    return await _answer(decide, supervisor, http)
 
 
 async def _listen(runner: web.AppRunner, address: tuple[str, int], tls: ssl.SSLContext) -> None:

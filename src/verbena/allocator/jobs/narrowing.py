@@ -15,7 +15,7 @@ from verbena.allocator.pools import NodeDevices, bits
 _PART = "-part-"
 _PART_SUFFIX = re.compile(f"{_PART}[0-9]+$")
 _LONGEST_NAME = 63
-_MOST_SELECTORS = 32
+_MOST_SELECTORS, _LONGEST_SELECTOR = 32, 10 * 1024
 
 
 class NarrowingError(Exception):
@@ -74,7 +74,8 @@ def _parts(
         counts[key], admitted = counts.get(key, 0) + 1, admitted | twins
     is_ambiguous = len(counts) > 1 and admitted != chosen
     can_divide &= len(f"{name}{_PART}{len(counts)}") <= _LONGEST_NAME
-    if can_divide and (is_ambiguous or chosen & devices.shared):
+    is_too_long = len(_selector(counts).encode()) > _LONGEST_SELECTOR
+    if can_divide and (is_ambiguous or is_too_long or chosen & devices.shared):
         return [(count, _selector([key])) for key, count in counts.items()]
     values = {devices.device(bit).traits.get(same or "") for bit in bits(chosen)}
     if is_ambiguous and len(values) > 1:
@@ -111,9 +112,14 @@ def _test_for(bit: int, devices: NodeDevices, same: str | None) -> tuple[str, in
 
 
 def _comparison(attribute: str, trait: str | None) -> str:
+    """Comparing optionals would be shorter, but the API server finds their cost unbounded."""
     domain, _, name = attribute.partition("/")
-    value = f"optional.of({_literal(trait)})" if trait else "optional.none()"
-    return f"device.attributes[{_quoted(domain)}][?{_quoted(name)}] == {value}"
+    attributes, key = f"device.attributes[{_quoted(domain)}]", _quoted(name)
+    if trait is None:
+        return f"!({key} in {attributes})"
+    is_version = trait[0] == traits.VERSION
+    equals = f".compareTo({_literal(trait)}) == 0" if is_version else f" == {_literal(trait)}"
+    return f"{key} in {attributes} && {attributes}[{key}]{equals}"
 
 
 def _literal(trait: str) -> str:

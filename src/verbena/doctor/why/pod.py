@@ -3,6 +3,7 @@
 import contextlib
 
 from verbena.doctor import remedies
+from verbena.doctor.why import placement
 from verbena.doctor.why.unhealthy import Running, look_at_node
 from verbena.doctor.why.unscheduled import Unscheduled
 from verbena.doctor.why.view import View
@@ -64,6 +65,8 @@ class Why:
             return await running.faults() if phase == "Running" else []
         if found.code == "partition-pending":
             return [*components.controller_down(), *components.writers_down(), found]
+        if found.code == "placement-pending":
+            return [*components.controller_down(), found]
         if found.code in _OF_THE_AGENT and await self._needs_the_agent():
             down = components.agents_down({node})
             return [*down, found] if found.code != "starting" else down or [found]
@@ -81,7 +84,10 @@ class Why:
             return None
         uid = self._pod["metadata"]["uid"]
         events = [e for e in await self._view.events() if e["involvedObject"].get("uid") == uid]
-        if gates := [gate["name"] for gate in spec.get("schedulingGates", ())]:
+        gates = [gate["name"] for gate in spec.get("schedulingGates", ())]
+        if GATE not in gates and (found := await placement.held_up(self._view, self._pod)):
+            return self._found("placement-pending", *found)
+        if gates:
             return self._gated(gates, events)
         for claim in await self._view.claims(self._pod):
             if awaited := _awaited_guid(claim):
