@@ -17,6 +17,7 @@ AREAS = (
     "dra",
     "doctor",
     "status",
+    "placement",
 )
 
 

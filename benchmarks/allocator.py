@@ -7,6 +7,7 @@ import tempfile
 import time
 from collections.abc import Iterator
 from pathlib import Path
+from typing import NamedTuple
 
 import yaml
 
@@ -26,16 +27,17 @@ _CASES = Path(__file__).parents[1] / "tests/cases/dra"
 
 
 def measure() -> Iterator[Result]:
-    pods, megabytes = _fit(_large_cluster())
+    report, usage = fit(_large_cluster())
+    pods = report["pods"]
     assert all(pod["verdict"] == "fits" for pod in pods) and len(pods) == PODS
     each = 1000 * sum(pod["seconds"] for pod in pods) / PODS
     yield Result(f"a pod among {NODES} nodes ({1000 / each:.0f} pods/s)", each, "ms", 2)
-    yield Result("peak memory, reading included", megabytes, "MiB", 500)
+    yield Result("peak memory, reading included", usage.mebibytes, "MiB", 500)
     recorded = [
         (p.stem, list(yaml.safe_load_all(p.read_text()))) for p in sorted(_CASES.glob("hard-*"))
     ]
     # Before the cluster starts, since its daemons would compete for the CPU.
-    cases = [(*case, _fit(case[1])[0][0]) for case in (*recorded, *irregular.cases(SEEDS))]
+    cases = [(*case, fit(case[1])[0]["pods"][0]) for case in (*recorded, *irregular.cases(SEEDS))]
     with Cluster(f"bench-{os.getpid()}", dra.GATES) as lab, lab.namespaces.network():
         api = Client(lab.control_plane)
         for name, objects, ours in cases:
@@ -47,7 +49,12 @@ def measure() -> Iterator[Result]:
             yield Result(beside, 1000 * ours["seconds"], "ms", 100)
 
 
-def _fit(objects: list[Object]) -> tuple[list[Object], float]:
+class Usage(NamedTuple):
+    mebibytes: float
+    cpu_seconds: float
+
+
+def fit(objects: list[Object]) -> tuple[Object, Usage]:
     with tempfile.NamedTemporaryFile("w") as file, tempfile.NamedTemporaryFile("r") as peak:
         json.dump({"kind": "List", "items": objects}, file)
         file.flush()
@@ -60,8 +67,10 @@ atexit.register(lambda: pathlib.Path({peak.name!r}).write_text(status.read_text(
 main()
 """
         command = [str(VERBENA.with_name("python")), "-c", script, "fit", file.name, "-o", "json"]
+        before = sum(os.times()[2:4])
         output = subprocess.run(command, stdout=subprocess.PIPE).stdout
-        return json.loads(output)["pods"], int(peak.read().partition("VmHWM:")[2].split()[0]) / 1024
+        kibibytes = int(peak.read().partition("VmHWM:")[2].split()[0])
+        return json.loads(output), Usage(kibibytes / 1024, sum(os.times()[2:4]) - before)
 
 
 def _schedule(api: Client, objects: list[Object]) -> tuple[str, float]:

@@ -37,7 +37,7 @@ class Release(contextlib.ExitStack):
 
     def install(self, values, *flags):
         self.helm("install", "verbena", product.CHART, "--create-namespace", *flags, values=values)
-        self._proxy_webhook(values)
+        self.proxy_webhook(values)
 
     def apply_template(self, values):
         """As `helm template | kubectl apply`."""
@@ -49,10 +49,10 @@ class Release(contextlib.ExitStack):
         self.kubectl("apply", "-f", "-", stdin=text)
         self.callback(self.kubectl, "delete", "-f", "-", stdin=text)
         self.callback(self.kubectl.delete, "pods", "--all")
-        self._proxy_webhook(values)
+        self.proxy_webhook(values)
 
-    def _proxy_webhook(self, values):
-        if values.get("controller", {}).get("enabled"):
+    def proxy_webhook(self, values):
+        if any(map(values.get("controller", {}).get, ("enabled", "placement"))):
             service = self.kubectl.get("-n", "verbena", "service", CONTROLLER)["spec"]
             port = service["ports"][0]["targetPort"]
             self._proxy(

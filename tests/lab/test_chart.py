@@ -5,7 +5,7 @@ import sys
 
 import pytest
 
-from lab import dra, manifests, opensm, product
+from lab import dra, jobs, manifests, opensm, product
 from lab.controller import NETWORKS, PODS, pod
 from lab.waiting import wait_for
 from tests.agent.node import RAIL0, RAIL1, SERVER, config, exclusive
@@ -190,6 +190,48 @@ def test_install_upgrade_and_uninstall(release, simulated):
     assert release.plugin.read_text() == "the old plugin"
     assert containers(kubectl, "plugin") == before[:1]
     kubectl.get("configmap", "-n", "verbena", "verbena-guids")
+
+
+@pytest.mark.slow
+def test_placement_runs_a_job_and_lets_waiting_pods_go_when_it_ends(release, simulated):
+    kubectl, same = release.kubectl, {"verbena.dev/same": "verbena.dev/rail"}
+    pools = json.loads(config(exclusive("vf", "rail0", "rail1", api="dra")))
+    pools["locality"] = {"rail0": {"rail": "a"}, "rail1": {"rail": "b"}}
+    values = {"config": pools, "agent": release.agent}
+    values["controller"] = {"placement": True, "replicas": 1}
+
+    def submit(name, size, count, template):
+        spec = dra.pod("", "")["spec"] | {"resourceClaims": [{"name": "c0"}]}
+        spec["resourceClaims"][0]["resourceClaimTemplateName"] = template
+        pods = jobs.pod_template(None, same) | {"spec": spec}
+        for each in jobs.group(name, size, pods)[:count]:
+            wait_for(lambda each=each: release.api("POST", PODS, each), 30, "the webhook")
+
+    def is_as_written(name):
+        pod = kubectl.get("pod", name)["spec"]
+        claim = kubectl.get("resourceclaim", pod["resourceClaims"][0]["resourceClaimName"])
+        template = kubectl.get("resourceclaimtemplate", "nothing")["spec"]
+        return "schedulingGates" not in pod and claim["spec"] == template["spec"]
+
+    release.install(values, "--wait")
+    release.callback(kubectl.delete, "resourceclaimtemplates", "--all")
+    kubectl.apply(jobs.template("vf", dra.request("r", "vf.example.com")))
+    kubectl.apply(jobs.template("nothing", dra.request("r", "vf.example.com", "false")))
+    submit("job", 3, 3, "vf")
+    names = [f"job-{number}" for number in range(3)]
+    for name in names:
+        kubectl.wait_running(name)
+    assert sorted(simulated.variable(n, "PCIDEVICE_EXAMPLE_COM_VF") for n in names) == RAIL1
+    kubectl.delete("pod", *names)
+
+    submit("first", 2, 1, "nothing")
+    release.helm("upgrade", "verbena", product.CHART, values=values | {"controller": {}})
+    assert is_as_written("first-0")
+    release.helm("upgrade", "verbena", product.CHART, "--wait", values=values)
+    release.proxy_webhook(values)
+    submit("second", 2, 1, "nothing")
+    release.helm("uninstall", "verbena", "--wait")
+    assert is_as_written("second-0")
 
 
 def test_one_node_moves_from_the_old_plugin_and_back(release, simulated):

@@ -2,7 +2,9 @@
 
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
-from functools import cached_property
+from functools import cached_property, lru_cache
+from itertools import compress, count
+from operator import attrgetter
 
 from verbena.allocator import traits
 from verbena.allocator.cel.selector import Selector
@@ -34,11 +36,12 @@ class Pool:
         )
 
     def _flaws(self) -> Iterator[str]:
-        devices = Counter(device.name for each in self.slices for device in each.devices)
-        sets = Counter(name for each in self.slices for name, _ in each.counter_sets)
-        for kind, names in (("device", devices), ("counter set", sets)):
-            yield from (f"lists the {kind} {name} twice" for name, n in names.items() if n > 1)
-        for device in self.devices.values():
+        names = [device.name for each in self.slices for device in each.devices]
+        devices = Counter(names if len(names) > len(self.devices) else ())
+        sets = Counter([name for each in self.slices for name, _ in each.counter_sets])
+        for kind, counts in (("device", devices), ("counter set", sets)):
+            yield from (f"lists the {kind} {name} twice" for name, n in counts.items() if n > 1)
+        for device in [device for device in self.devices.values() if device.counters]:
             for name, counter, _ in device.counters:
                 if (name, counter) not in self.counters:
                     yield f"has no counter {counter} in a set {name}, which {device.name} draws on"
@@ -55,28 +58,34 @@ class NodeDevices:
         self.pools: list[Pool] = []
         self.unusable: list[Pool] = []
         self.devices: list[Device] = []
+        self.bits: dict[PoolId, dict[str, int]] = {}
         for pool in sorted(pools, key=_order):
-            reached = [device for device in pool.devices.values() if device.reach.includes(node)]
-            if reached or any(each.node == node.name for each in pool.slices):
-                (self.unusable if pool.problem else self.pools).append(pool)
-                self.devices += () if pool.problem else reached
+            local = [each.node == node.name for each in pool.slices]
+            reached = list(pool.devices.values())
+            if not all(local):
+                reached = [device for device in reached if device.reach.includes(node)]
+            if pool.problem:
+                self.unusable += [pool] if reached or any(local) else []
+            elif reached or any(local):
+                self.pools.append(pool)
+                self.bits[pool.id] = {d.name: n for n, d in enumerate(reached, len(self.devices))}
+                self.devices += reached
         self.everything = (1 << len(self.devices)) - 1
-        self.shared = self.mask(device.shared for device in self.devices)
-        self.counting = self.mask(bool(device.counters) for device in self.devices)
-        self.taints: dict[int, tuple[Taint, ...]] = {}
-        self.bits: dict[PoolId, dict[str, int]] = {pool.id: {} for pool in self.pools}
-        for index, device in enumerate(self.devices):
-            self.bits[device.pool][device.name] = index
-            if rules or device.taints:
-                added = (rule.taint for rule in rules if rule.applies(device))
-                self.taints[1 << index] = (*device.taints, *added)
+        self.shared = self.mask([device.shared for device in self.devices])
+        self.counting = self.mask([device.counters for device in self.devices])
+        self.taints: dict[int, tuple[Taint, ...]] = {
+            1 << index: (*device.taints, *(rule.taint for rule in rules if rule.applies(device)))
+            for index, device in enumerate(self.devices)
+            if rules or device.taints
+        }
+        self._traits = traits.Table([device.traits for device in self.devices])
         self._verdicts: dict[Selector, tuple[int, int]] = {}
         self._values: dict[str, dict[str, int]] = {}
         self._having: dict[str, dict[str, int]] = {}
 
     @staticmethod
-    def mask(flags: Iterable[bool]) -> int:
-        return int("".join(["1" if flag else "0" for flag in flags])[::-1] or "0", 2)
+    def mask(flags: Iterable[object]) -> int:
+        return sum(1 << index for index in compress(count(), flags))
 
     def device(self, bit: int) -> Device:
         return self.devices[bit.bit_length() - 1]
@@ -86,11 +95,7 @@ class NodeDevices:
         errors = 0
         for selector in selectors:
             if selector not in self._verdicts:
-                verdicts = [selector(device.traits) for device in self.devices]
-                passed = self.mask([verdict is True for verdict in verdicts])
-                decided = passed.bit_count() + verdicts.count(False) == len(verdicts)
-                failed = 0 if decided else self.mask(isinstance(each, str) for each in verdicts)
-                self._verdicts[selector] = passed, failed
+                self._verdicts[selector] = selector.masks(self._traits)
             passed, failed = self._verdicts[selector]
             errors |= among & failed
             among &= passed
@@ -99,19 +104,13 @@ class NodeDevices:
     def values(self, attribute: str) -> dict[str, int]:
         """The devices that have each value of it."""
         if attribute not in self._values:
-            found = self._values[attribute] = {}
-            for trait, mask in self.having(attribute).items():
-                for value in traits.elements(trait):
-                    found[value] = found.get(value, 0) | mask
+            self._values[attribute] = _by_element(self._traits.column(attribute))
         return self._values[attribute]
 
     def having(self, attribute: str) -> dict[str, int]:
         """As `values`, but a list is one value."""
         if attribute not in self._having:
-            found = self._having[attribute] = {}
-            for index, device in enumerate(self.devices):
-                if trait := device.traits.get(attribute):
-                    found[trait] = found.get(trait, 0) | 1 << index
+            self._having[attribute] = _by_trait(self._traits.column(attribute))
         return self._having[attribute]
 
     @cached_property
@@ -121,8 +120,26 @@ class NodeDevices:
         return sorted(name for name in names if "/" in name and name[0] != traits.CAPACITY)
 
 
+@lru_cache(maxsize=256)  # Most of a cluster's nodes are alike.
+def _by_trait(column: tuple[str | None, ...]) -> dict[str, int]:
+    found: dict[str, int] = {}
+    for index, trait in enumerate(column):
+        if trait:
+            found[trait] = found.get(trait, 0) | 1 << index
+    return found
+
+
+@lru_cache(maxsize=256)
+def _by_element(column: tuple[str | None, ...]) -> dict[str, int]:
+    found: dict[str, int] = {}
+    for trait, mask in _by_trait(column).items():
+        for value in traits.elements(trait):
+            found[value] = found.get(value, 0) | mask
+    return found
+
+
 def _order(pool: Pool) -> tuple[bool, PoolId]:
-    return any(device.binding_conditions for device in pool.devices.values()), pool.id
+    return any(map(attrgetter("binding_conditions"), pool.devices.values())), pool.id
 
 
 def bits(mask: int) -> Iterator[int]:

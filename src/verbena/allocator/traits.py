@@ -6,6 +6,7 @@ constraints demand. A list has a capital letter, and its elements in JSON.
 
 import json
 import re
+from collections.abc import Mapping, Sequence
 
 BOOL, INT, STRING, VERSION, QUANTITY = "bisvq"
 
@@ -27,6 +28,19 @@ def encode(kind: str, value: object) -> str:
     if isinstance(value, list):
         return kind.upper() + json.dumps([encode(kind, each) for each in value])
     return kind + (str(value).lower() if kind == BOOL else str(value))
+
+
+class Table:
+    """The traits of some devices."""
+
+    def __init__(self, rows: Sequence[Mapping[str, str]]) -> None:
+        self.rows = rows
+        self._columns: dict[str, tuple[str | None, ...]] = {}
+
+    def column(self, key: str) -> tuple[str | None, ...]:
+        if key not in self._columns:
+            self._columns[key] = tuple([row.get(key) for row in self.rows])
+        return self._columns[key]
 
 
 def elements(trait: str) -> list[str]:

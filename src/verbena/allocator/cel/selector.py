@@ -21,7 +21,7 @@ from verbena.allocator.traits import CAPACITY, DRIVER, PRESENT, SHARED
 DEADLINE: ContextVar[float] = ContextVar("deadline", default=math.inf)
 
 _MOST_BYTES = 10 * 1024
-_MOST_REMEMBERED = 200_000
+_MOST_REMEMBERED, _MOST_NODES_REMEMBERED = 200_000, 16
 _NAMED_MAPS = {
     traits.BOOL: "bool",
     traits.INT: "int",
@@ -54,6 +54,7 @@ class Selector:
         self._named = named
         self._keys: tuple[str, ...] | None = ()
         self._verdicts: dict[object, bool | str] = {}
+        self._masks: dict[object, tuple[int, int]] = {}
         self._unsupported: str | None = None
         try:
             tree = Tree(expression, named)
@@ -78,6 +79,21 @@ class Selector:
             read = device if keys is None else {key: device[key] for key in keys if key in device}
             verdict = self._verdicts[seen] = self._evaluate(read)
         return verdict
+
+    def masks(self, devices: traits.Table) -> tuple[int, int]:
+        """The devices that pass, and those on which it fails. Bit N is device N.
+
+        Most of a cluster's nodes are alike in all that it reads. Raises as a call does.
+        """
+        columns = tuple([devices.column(key) for key in self._keys or ()])
+        if not (columns and (found := self._masks.get(columns))):
+            verdicts = list(enumerate(map(self, devices.rows)))
+            passed = sum(1 << n for n, verdict in verdicts if verdict is True)
+            found = passed, sum(1 << n for n, verdict in verdicts if isinstance(verdict, str))
+            if len(self._masks) >= _MOST_NODES_REMEMBERED:
+                self._masks.clear()
+            self._masks[columns] = found
+        return found
 
     def guard(self, error: str) -> str | None:
         """What to put before the expression so that it is false where it now fails."""

@@ -1,6 +1,5 @@
 """The search for the values that all of a job's pods can have."""
 
-import itertools
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterator, Sequence
 
@@ -24,7 +23,7 @@ class Agreements:
 
     def guess(self, settled: Agreement) -> Proposal:
         """With the values that a pod of each shape gets on its first node, which often do."""
-        agreement = dict(settled)
+        agreement = settled
         for shape in self._shapes:
             member = shape.members[0]
             for node in (node for node in self._preferences.nodes if node in shape.nodes):
@@ -33,7 +32,7 @@ class Agreements:
                     break
                 if self._packer.room(node, {}, shape, 1, agreement):
                     picks = self._devices.picks(node, [ask], agreement) or []
-                    agreement |= self._devices.agreed_by(node, ask, picks)
+                    agreement = {**agreement, **self._devices.agreed_by(node, ask, picks)}
                     break
         return agreement, self._preferences.pack(agreement)
 
@@ -70,10 +69,9 @@ class Agreements:
     def _offered(self) -> dict[RequestName, tuple[str, ...]]:
         """Each request's values, with those first that the most nodes have free."""
         found: dict[RequestName, Counter[str]] = {}
-        for node, shapes in self._packer.admitted.items():
-            for ask in {self._devices.ask(shape.members[0], node) for shape in shapes}:
-                for name, value, _ in self._devices.free_values(node, ask):
-                    found.setdefault(name, Counter())[value] += 1
+        for node, ask, count in self._packer.examples():
+            for name, value, _ in self._devices.free_values(node, ask):
+                found.setdefault(name, Counter())[value] += count
         return {
             name: tuple(sorted(counts, key=lambda value: (-counts[value], value)))
             for name, counts in found.items()
@@ -82,8 +80,7 @@ class Agreements:
     def _most_devices(self) -> dict[RequestName, float]:
         found: dict[RequestName, float] = {}
         for ask in self._devices.asks:
-            requests = itertools.chain.from_iterable(spec.requests for spec in ask.demand.specs)
-            for name, request in zip(ask.names, requests, strict=True):
+            for name, request in zip(ask.names, ask.requests, strict=True):
                 most = max(each.count or float("inf") for each in request.alternatives)
                 found |= {name: min(most, found.get(name, most))} if name else {}
         return found

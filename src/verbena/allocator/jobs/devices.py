@@ -1,29 +1,61 @@
 """Devices for some of a job's pods on one node. Nodes that are alike are solved only once."""
 
+import itertools
 import time
-from collections import Counter
 from collections.abc import Hashable, Iterator, Sequence
 from typing import NamedTuple
 
 from verbena.allocator.demand import Demand
 from verbena.allocator.errors import AllocationError, OutOfTimeError, UndecidedError
+from verbena.allocator.jobs.bounds import most_pods
 from verbena.allocator.jobs.same import Agreement, RequestName, Values, solve_with
 from verbena.allocator.jobs.shapes import Ask, Member
-from verbena.allocator.objects import Alternative, Claim
+from verbena.allocator.objects import Claim
 from verbena.allocator.placement import Placer
-from verbena.allocator.pools import bits
-from verbena.allocator.search.problem import Picks, Usage, selected
+from verbena.allocator.pools import NodeDevices, bits
+from verbena.allocator.search.problem import Picks, Usage, selected, union
 
-_PLENTY = 1 << 30
+
+class _Layout(NamedTuple):
+    """How an ask sees the devices of a node, whoever holds them."""
+
+    number: int
+    # By request and alternative. Those on which a selector fails are in, for the solver to report.
+    matched: tuple[tuple[int, ...], ...]
+    cells: list[int]  # The sets of devices that it cannot tell apart
 
 
 class _Offer(NamedTuple):
     """What one node has for one ask."""
 
     usage: Usage  # It holds for as long as this is the node's.
-    kind: int  # Nodes of one kind have the same solutions.
-    free: tuple[tuple[int, ...], ...]  # By request and alternative, at the most
-    exclusive: int  # The devices that serve only one request
+    layout: _Layout
+    exact: Hashable  # Nodes that agree in this have the same solutions,
+    alike: Hashable  # and those that agree in this have room for as many pods.
+
+    def free(self, ask: Ask) -> list[list[int]]:
+        """By request and alternative, the most that each could get."""
+        return [
+            [
+                mask if wanted.admin else mask & ~self.usage.taken
+                for wanted, mask in zip(request.alternatives, masks, strict=True)
+            ]
+            for request, masks in zip(ask.requests, self.layout.matched, strict=True)
+        ]
+
+    def counterparts(self, other: "_Offer", chosen: int) -> int:
+        """The devices here for those of a node that is alike: in each cell, the same in turn."""
+        found = 0
+        for cell in self.layout.cells:
+            if not cell & chosen:
+                continue
+            for mine, theirs in (
+                (cell & ~self.usage.taken, cell & ~other.usage.taken),
+                (cell & self.usage.taken, cell & other.usage.taken),
+            ):
+                pairs = zip(bits(mine), bits(theirs), strict=True) if chosen & theirs else ()
+                found |= sum(own for own, bit in pairs if bit & chosen)
+        return found
 
 
 class Devices:
@@ -40,8 +72,8 @@ class Devices:
         self._asks: dict[Hashable, Ask] = {}
         self._of_member: dict[tuple[Member, tuple[str, ...]], Ask] = {}
         self._offers: dict[tuple[str, Ask], _Offer] = {}
-        self._kinds: dict[Hashable, int] = {}
-        self._picks: dict[Hashable, Picks | None] = {}
+        self._layouts: dict[Hashable, _Layout] = {}
+        self._picks: dict[Hashable, tuple[Picks | None, _Offer]] = {}
 
     @property
     def asks(self) -> list[Ask]:
@@ -78,47 +110,34 @@ class Devices:
 
     def free_values(self, node: str, ask: Ask) -> Iterator[tuple[RequestName, str, int]]:
         """How many devices of each value each request could have."""
-        for name, masks in zip(ask.names, self._offer(node, ask).free, strict=True):
-            for value, having in self.by_value(node).items() if name else ():
+        for name, masks in zip(ask.names, self._offer(node, ask).free(ask), strict=True):
+            for value, having in self.by_value(node).items():
                 if name and (count := max((mask & having).bit_count() for mask in masks)):
                     yield name, value, count
 
+    def likeness(self, node: str, ask: Ask) -> Hashable:
+        """Nodes that agree in it have room for as many pods of the ask, if there are no others."""
+        return self._offer(node, ask).alike
+
     def most(self, node: str, ask: Ask, agreement: Agreement) -> int:
-        """No more pods than this fit. It is quick, and solves nothing."""
-        offer, by_value, most = self._offer(node, ask), self.by_value(node), _PLENTY
-
-        def serves(mask: int, count: int, wanted: Alternative) -> int:
-            if mask.bit_count() < count:
-                return 0
-            return _PLENTY if wanted.admin or mask & ~offer.exclusive else mask.bit_count() // count
-
-        requests = (request for spec in ask.demand.specs for request in spec.requests)
-        for request, name, masks in zip(requests, ask.names, offer.free, strict=True):
-            values = agreement.get(name) if name else None
-            required = values.required if values else ()
-            permitted = values.permitted(by_value) if values else -1
-            total = 0
-            for wanted, mask in zip(request.alternatives, masks, strict=True):
-                served = serves(mask & permitted, wanted.count or 1, wanted)
-                for value in required:
-                    having = mask & by_value.get(value, 0)
-                    served = min(served, serves(having, required.count(value), wanted))
-                total += served
-            if not (most := min(most, total)):
-                break
-        return most
+        """No more pods than this fit."""
+        free, devices = self._offer(node, ask).free(ask), self._cluster.node_devices(node)
+        return most_pods(ask, devices, free, ask.held_to(agreement), self.by_value(node))
 
     def picks(self, node: str, asks: Sequence[Ask], agreement: Agreement) -> Picks | None:
         """For one pod of each of `asks`, as if all their claims were one pod's."""
-        distinct = dict.fromkeys(asks)
-        held_to = {
-            ask: tuple(agreement.get(n) if n else None for n in ask.names) for ask in distinct
-        }
-        kinds = tuple(self._offer(node, ask).kind for ask in distinct)
+        held_to = {ask: ask.held_to(agreement) for ask in dict.fromkeys(asks)}
+        offers = [self._offer(node, ask) for ask in held_to]
+        # Two asks can tell apart more than each does alone.
+        kinds = tuple(offer.alike if len(offers) == 1 else offer.exact for offer in offers)
         key = tuple(asks), kinds, tuple(held_to.values()), self.first_choices
         if key not in self._picks:
-            self._picks[key] = self._solve(node, asks, [v for ask in asks for v in held_to[ask]])
-        return self._picks[key]
+            picks = self._solve(node, asks, [values for ask in asks for values in held_to[ask]])
+            self._picks[key] = picks, offers[0]
+        picks, solved_on = self._picks[key]
+        if not picks or solved_on.usage.taken == offers[0].usage.taken:
+            return picks
+        return [(option, offers[0].counterparts(solved_on, chosen)) for option, chosen in picks]
 
     def agreed_by(self, node: str, ask: Ask, picks: Picks) -> Agreement:
         """The values of the devices that one pod has picked."""
@@ -158,28 +177,28 @@ class Devices:
         if known and known.usage is usage:
             return known
         self.check_time()
-        devices, specs = self._cluster.node_devices(node), ask.demand.specs
-        requests = [request.alternatives for spec in specs for request in spec.requests]
-        matched = [[selected(each, devices) for each in request] for request in requests]
-        # A device on which a selector fails is kept, so that the solver reports it.
-        free = tuple(
-            tuple(
-                (passed | failed) & ~(0 if wanted.admin else usage.taken)
-                for wanted, (passed, failed) in zip(request, masks, strict=True)
-            )
-            for request, masks in zip(requests, matched, strict=True)
-        )
-        kind: Hashable = usage
-        sized = any(each.capacity for request in requests for each in request)
-        if not (sized or devices.shared or devices.counting or devices.taints or devices.unusable):
-            attributes = Counter(each.attribute for spec in specs for each in spec.constraints)
-            kind = (
-                tuple(map(tuple, matched)),
-                free,
-                tuple(tuple(devices.values(attribute).values()) for attribute in attributes),
-                tuple(self.by_value(node).items()),
-                usage.taken,
-            )
-        number = self._kinds.setdefault(kind, len(self._kinds))
-        offer = self._offers[node, ask] = _Offer(usage, number, free, ~devices.shared)
+        devices = self._cluster.node_devices(node)
+        layout = self._layout(ask, devices)
+        if ask.is_sized or devices.shared or devices.counting or devices.taints or devices.unusable:
+            offer = _Offer(usage, layout, usage, usage)  # Masks do not say all.
+        else:
+            free = tuple([(cell & ~usage.taken).bit_count() for cell in layout.cells])
+            offer = _Offer(usage, layout, (layout.number, usage.taken), (layout.number, free))
+        self._offers[node, ask] = offer
         return offer
+
+    def _layout(self, ask: Ask, devices: NodeDevices) -> _Layout:
+        selections = tuple([selected(wanted, devices) for wanted in ask.selections])
+        values = [tuple(devices.values(attribute).values()) for attribute in ask.attributes]
+        by_value = devices.having(self._attribute or "")
+        key = ask, selections, tuple(values), tuple(by_value.items())
+        if key not in self._layouts:
+            matched = tuple(
+                tuple(union(selected(wanted, devices)) for wanted in request.alternatives)
+                for request in ask.requests
+            )
+            cells = [union([mask for masks in selections for mask in masks])]
+            for mask in itertools.chain(*selections, *values, by_value.values()):
+                cells = [part for cell in cells for part in (cell & mask, cell & ~mask) if part]
+            self._layouts[key] = _Layout(len(self._layouts), matched, cells)
+        return self._layouts[key]

@@ -6,12 +6,12 @@ Here each node stands alone, so a packing is only a proposal, while a refusal is
 import bisect
 import itertools
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from verbena.allocator.jobs.devices import Devices
 from verbena.allocator.jobs.same import Agreement
-from verbena.allocator.jobs.shapes import Shape
+from verbena.allocator.jobs.shapes import Ask, Shape
 from verbena.allocator.placement import Placer
 
 Load = dict[Shape, int]  # The pods on one node
@@ -26,6 +26,14 @@ class Packing(NamedTuple):
         return Packing((*self.loads, (node, load)), self.placed + count) if count else self
 
 
+class _Alone(NamedTuple):
+    """One node, for the pods of one shape."""
+
+    ask: Ask
+    limit: int  # By resources and anti-affinity
+    kind: int  # Nodes of one kind have devices for as many.
+
+
 class Packer:
     def __init__(self, placer: Placer, devices: Devices, shapes: Sequence[Shape]) -> None:
         self.total = sum(len(shape.members) for shape in shapes)
@@ -36,6 +44,12 @@ class Packer:
         self._placer = placer
         self._devices = devices
         self._shapes = shapes
+        self._alone: dict[tuple[str, Shape], _Alone] = {}
+        self._numbers: dict[Hashable, int] = {}
+        # For one agreement: by kind of node a bound, and by kind and limit the pods that fit
+        self._bounds: dict[int, int] = {}
+        self._rooms: dict[tuple[int, int], int] = {}
+        self._rooms_for: tuple[Agreement, bool] = {}, False
 
     def pack(self, nodes: Sequence[str], agreement: Agreement) -> Packing:
         """As many pods as possible, on the earliest of the nodes."""
@@ -46,22 +60,55 @@ class Packer:
 
     def first_fit(self, nodes: Iterable[str], agreement: Agreement) -> Packing:
         left = {shape: len(shape.members) for shape in self._shapes}
-        packing = Packing()
+        self._devices.check_time()
+        loads, placed = [], 0
         for node in nodes:
             load: Load = {}
             for shape in self.admitted[node]:
                 if count := left[shape] and self.room(node, load, shape, left[shape], agreement):
                     load[shape] = count
                     left[shape] -= count
-            packing = packing.plus(node, load)
-            if packing.placed == self.total:
-                break
-        return packing
+            if load:
+                loads.append((node, load))
+                if (placed := placed + sum(load.values())) == self.total:
+                    break
+        return Packing(tuple(loads), placed)
 
     def room(self, node: str, load: Load, shape: Shape, limit: int, agreement: Agreement) -> int:
         """How many pods of a shape fit beside the load, up to `limit`."""
-        ask = self._devices.ask(shape.members[0], node)
-        limit = min(limit, self._beside(node, load, shape))
+        alone = self._by_itself(node, shape)
+        if not alone.limit:
+            return 0
+        if load:
+            limit = min(limit, self._beside(node, load, shape))
+            return self._search(node, load, alone.ask, limit, agreement)
+        if self._rooms_for[0] is not agreement or self._rooms_for[1] != self._devices.first_choices:
+            self._bounds, self._rooms = {}, {}
+            self._rooms_for = agreement, self._devices.first_choices
+        if alone.kind not in self._bounds:
+            self._bounds[alone.kind] = self._devices.most(node, alone.ask, agreement)
+        key = alone.kind, min(limit, alone.limit, self._bounds[alone.kind])
+        if key not in self._rooms:
+            self._rooms[key] = self._search(node, {}, alone.ask, key[1], agreement)
+        return self._rooms[key]
+
+    def examples(self) -> list[tuple[str, Ask, int]]:
+        """One node of each kind that has room by its resources, and how many there are."""
+        nodes: dict[int, list[tuple[str, Ask]]] = {}
+        for node, shapes in self.admitted.items():
+            for alone in (self._by_itself(node, shape) for shape in shapes):
+                nodes.setdefault(alone.kind, []).append((node, alone.ask))
+        return [(*alike[0], len(alike)) for kind, alike in nodes.items() if kind >= 0]
+
+    def _by_itself(self, node: str, shape: Shape) -> _Alone:
+        if not (alone := self._alone.get((node, shape))):
+            ask, limit = self._devices.ask(shape.members[0], node), self._beside(node, {}, shape)
+            likeness = self._devices.likeness(node, ask) if limit else None
+            kind = self._numbers.setdefault((ask, likeness), len(self._numbers)) if limit else -1
+            alone = self._alone[node, shape] = _Alone(ask, limit, kind)
+        return alone
+
+    def _search(self, node: str, load: Load, ask: Ask, limit: int, agreement: Agreement) -> int:
         limit = limit and min(limit, self._devices.most(node, ask, agreement))
         if not (limit and ask.names):
             return limit

@@ -66,8 +66,7 @@ def of_next_pod(placer: Placer, pod: Pod) -> list[str]:
 def _lack(placer: Placer, devices: Devices, member: Member, node: str, agreement: Agreement) -> str:
     ask, cluster = devices.ask(member, node), placer.cluster
     free = {(name, value): count for name, value, count in devices.free_values(node, ask)}
-    requests = [request for spec in ask.demand.specs for request in spec.requests]
-    for name, request in zip(ask.names, requests, strict=True):
+    for name, request in zip(ask.names, ask.requests, strict=True):
         required = agreement[name].required if name and name in agreement else ()
         for value in required:
             if name and (have := free.get((name, value), 0)) < required.count(value):
@@ -80,7 +79,13 @@ def _lack(placer: Placer, devices: Devices, member: Member, node: str, agreement
                     f"{_plain(value)}, and {have or 'none'} {'are' if have > 1 else 'is'} free."
                 )
                 return text + (f" The others are with {listing(holders)}." if holders else "")
-    return "a pod would fit there, but not with those values."
+    for name, values in agreement.items():
+        if values.required and devices.picks(node, [ask], {name: values}) is None:
+            return (
+                f"`{name[1]}` can have {listing(map(_plain, values.required))} there, but then the "
+                "pod's other requests and constraints cannot be met."
+            )
+    return "a pod would fit there, but not with all of those values at once."
 
 
 def _plain(trait: str) -> str:

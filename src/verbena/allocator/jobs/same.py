@@ -29,6 +29,7 @@ class Values(NamedTuple):
 
 
 # A request that it does not name is free. Once none has allowed values, all pods get the same.
+# It is never changed.
 Agreement = Mapping[RequestName, Values]
 
 
@@ -47,7 +48,9 @@ def solve_with(
     for form in itertools.product(*forms):
         if time.monotonic() > deadline:
             raise OutOfTimeError
+        # Shares of one value go first, which spares the search most of its wrong turns.
         parts = [part for request in form for part in request]
+        parts.sort(key=lambda part: part[0][0].alternative is part[0][1].alternative)
         divided = copy.copy(problem)
         divided.requests = [
             [replace(option, request=number) for _, option in part]
@@ -58,7 +61,7 @@ def solve_with(
             for part, (option, chosen) in zip(parts, picks, strict=True):
                 whole = part[option.rank][0]
                 joined[whole] = joined.get(whole, 0) | chosen
-            return list(joined.items())
+            return sorted(joined.items(), key=lambda pick: pick[0].request)
     return None
 
 

@@ -3,13 +3,14 @@
 from collections import Counter
 from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 
 import msgspec
 from msgspec.structs import replace
 
 from verbena.allocator.demand import Demand
-from verbena.allocator.jobs.same import Agreement, RequestName
-from verbena.allocator.objects import Claim, ClaimSpec, Constraint, Request
+from verbena.allocator.jobs.same import Agreement, RequestName, Values
+from verbena.allocator.objects import Alternative, Claim, ClaimSpec, Constraint, Request
 from verbena.allocator.placement import Placer
 from verbena.allocator.pods import Neighbours, Pod
 
@@ -20,6 +21,42 @@ class Ask:
 
     demand: Demand
     names: tuple[RequestName | None, ...]  # By request; None for an extended resource's
+
+    @cached_property
+    def requests(self) -> list[Request]:
+        return [request for spec in self.demand.specs for request in spec.requests]
+
+    @cached_property
+    def selections(self) -> list[Alternative]:
+        """One of its alternatives for each way in which they select devices."""
+        wanted = (each for request in self.requests for each in request.alternatives)
+        return list({(each.driver, each.selectors): each for each in wanted}.values())
+
+    @cached_property
+    def attributes(self) -> list[str]:
+        """Those of its constraints."""
+        return sorted({each.attribute for spec in self.demand.specs for each in spec.constraints})
+
+    @cached_property
+    def matches(self) -> list[tuple[str, list[int]]]:
+        """Each matchAttribute, with the numbers of the requests that it surely covers."""
+        found, first = [], 0
+        for spec in self.demand.specs:
+            plain = [(n, r.alternatives) for n, r in enumerate(spec.requests, first)]
+            for constraint in spec.constraints:
+                covered = [n for n, own in plain if len(own) == 1 and constraint.covers(own[0])]
+                if covered and not constraint.distinct:
+                    found.append((constraint.attribute, covered))
+            first += len(spec.requests)
+        return found
+
+    @cached_property
+    def is_sized(self) -> bool:
+        return any(each.capacity for request in self.requests for each in request.alternatives)
+
+    def held_to(self, agreement: Agreement) -> tuple[Values | None, ...]:
+        """By request."""
+        return tuple([agreement.get(name) if name else None for name in self.names])
 
     def outline(self, agreement: Agreement, common: set[RequestName]) -> Hashable:
         """It is the same for two agreements that differ only by interchangeable requests.
