@@ -95,8 +95,9 @@ def _test_for(bit: int, devices: NodeDevices, same: str | None) -> tuple[str, in
         having = devices.having(attribute)
         return having[own[attribute]] if attribute in own else ~sum(having.values())
 
-    attributes = [same] if same else []
-    twins = agreeing(traits.DRIVER) & (agreeing(same) if same else -1)
+    attributes, twins = [], agreeing(traits.DRIVER)
+    if same and twins & sum(devices.having(same).values()):
+        attributes, twins = [same], twins & agreeing(same)
     while twins != bit:
         best, fewest = None, twins
         for attribute in devices.attributes:

@@ -26,7 +26,7 @@ from verbena.resourceapi import VERSIONS
 from verbena.supervision import Supervisor
 
 _TICK_SECONDS = 0.25  # While any job waits
-_SETTLE_SECONDS = 0.01
+_SETTLE_SECONDS, _WRITING_SECONDS = 0.01, 1.0
 _BUG = "Verbena's controller met an internal error; see its log."
 _EMPTY = msgspec.Raw(b"{}")
 _OF_DRA = (
@@ -105,7 +105,8 @@ class _Term:
         self._planner = Planner(claims, metrics.solved)
         self._writer = Writer(api, claims)
         self._inbox: deque[_Change | Done] = deque()
-        self._arrived = Notifier()
+        self._arrived, self._written = Notifier(), Notifier()
+        self._writing: set[str] = set()  # The jobs that have a step under way
         self._informers = [Informer(api, kind, _Stored, supervisor=supervisor) for kind in kinds]
         for kind, informer in zip(kinds, self._informers, strict=True):
             informer.listeners.append(partial(self._pass_on, kind, informer))
@@ -135,22 +136,31 @@ class _Term:
     async def _carry_out(self, job: str, step: Step) -> None:
         done = Done(job, step, error=_BUG)
         with self._supervisor.isolated("placement", job=job):
+            self._writing.add(job)
             done = await self._writer.carry_out(job, step)
+        self._writing.discard(job)
+        self._written.notify()
         self._post(done)
 
     async def _plan(self, start: Callable[[tuple[str, Step]], object]) -> NoReturn:
         is_idle = False
-        with listening(self._arrived) as arrivals:
+        with listening(self._arrived) as arrivals, listening(self._written) as writes:
             while True:
                 await arrivals.wait(None if is_idle else _TICK_SECONDS, _SETTLE_SECONDS)
+                # Reading the echo of each write at once would slow the writes that follow it.
+                writes.clear()
+                if self._writing:
+                    await writes.wait(_WRITING_SECONDS)
                 await threads.run(self._read_inbox)
                 # From an incomplete picture, a device in use would look free.
                 is_blind = any(informer.problem for informer in self._informers)
                 is_idle = not (is_blind or await threads.run(self._round, start))
 
     def _read_inbox(self) -> None:
-        for _ in range(len(self._inbox)):
-            news = self._inbox.popleft()
+        arrived = [self._inbox.popleft() for _ in range(len(self._inbox))]
+        # Of an object, only the last state counts. A job has one step at a time.
+        latest = {(each.job if isinstance(each, Done) else each[:2]): each for each in arrived}
+        for news in latest.values():
             with self._supervisor.isolated("placement"):
                 if isinstance(news, Done):
                     self._planner.done(news)

@@ -20,6 +20,8 @@ from verbena.kube.api import Api, ApiError
 from verbena.kube.objects import POD, Json, Kind, Object
 from verbena.logs import log
 
+_AT_ONCE = 10  # Fewer than the client allows, so that the Lease and the GUIDs do not wait.
+
 
 class Writer:
     def __init__(self, api: Api, claim_kind: Kind) -> None:
@@ -107,6 +109,17 @@ async def lift_gate(api: Api, pod: Object, index: int) -> None:
 
 async def _all(calls: Iterable[Awaitable[object]]) -> None:
     """Every call has ended before the first error is raised, so that none comes after a cleanup."""
-    for result in await asyncio.gather(*calls, return_exceptions=True):
-        if isinstance(result, BaseException):
-            raise result
+    waiting, errors = iter(calls), []
+
+    async def work() -> None:
+        for call in waiting:
+            try:
+                await call
+            except ApiError as error:
+                errors.append(error)
+
+    async with asyncio.TaskGroup() as tasks:
+        for _ in range(_AT_ONCE):
+            tasks.create_task(work())
+    if errors:
+        raise errors[0]
