@@ -1,5 +1,6 @@
 """The pod templates in a workload of any kind."""
 
+import re
 from collections.abc import Iterator
 from typing import Any
 
@@ -53,12 +54,19 @@ def _templates(
         if path and isinstance(spec := value.get("spec"), dict) and "containers" in spec:
             yield path, count
             return
-        own = next((n for key in _COUNTS if type(n := value.get(key)) is int), 1)
-        if type(completions := value.get("completions")) is int:
+        own = next((n for key in _COUNTS if (n := _number(value.get(key))) is not None), 1)
+        if (completions := _number(value.get("completions"))) is not None:
             own = min(own, completions)
         for key, item in value.items():
             # A LeaderWorkerSet's size includes its leader, if that has a template of its own.
-            workers = value.get("size") if key == "workerTemplate" else None
-            times = workers - ("leaderTemplate" in value) if type(workers) is int else own
+            workers = _number(value.get("size")) if key == "workerTemplate" else None
+            times = own if workers is None else workers - ("leaderTemplate" in value)
             if key not in ("status", "metadata"):
                 yield from _templates(item, (*path, key), count * times)
+
+
+def _number(value: object) -> int | None:
+    """A template that quotes every value leaves a count as text."""
+    if isinstance(value, str) and re.fullmatch("[0-9]{1,9}", value):
+        return int(value)
+    return value if type(value) is int else None

@@ -1,7 +1,7 @@
 """Nodes, pods, and the pod templates in workloads of any kind."""
 
 from collections.abc import Iterator
-from typing import Generic, TypeVar
+from typing import Annotated, Generic, TypeVar
 
 import msgspec
 from msgspec.structs import replace
@@ -36,7 +36,7 @@ class _Owned(Wire, frozen=True):
 
 
 class _Replicas(Wire, frozen=True):
-    replicas: int = 1
+    replicas: int | Annotated[str, msgspec.Meta(pattern="^[0-9]{1,9}$")] = 1
 
 
 class _NodeSpec(Wire, frozen=True):
@@ -146,7 +146,7 @@ def templated(source: Source) -> Iterator[Pod]:
         prefix = f"{found.name}-{number}" if len(templates) > 1 else found.name
         # Each of a LeaderWorkerSet's replicas is a job of its own.
         is_grouped = source.kind == "LeaderWorkerSet"
-        groups = source.read(_Replicas, "spec").replicas if is_grouped else 1
+        groups = int(source.read(_Replicas, "spec").replicas) if is_grouped else 1
         size = count // groups if count else 0
         for group in range(groups if count else 0):
             labels = found.labels | ({GROUP_INDEX: str(group)} if is_grouped else {})
