@@ -92,8 +92,8 @@ def test_devices_that_all_nodes_reach_are_given_once_and_a_refusal_is_not_claime
 
 
 def test_a_quoted_count_is_the_same_count():
-    ((outcome, _),) = place(*servers("aa"), ONE, jobs.job("j", "3", jobs.pod_template("one")))
-    assert (outcome.verdict, outcome.size) == ("fits", 3)
+    ((outcome, _),) = place(*servers("aa"), ONE, jobs.job("j", "2", jobs.pod_template("one")))
+    assert (outcome.verdict, outcome.size) == ("fits", 2)
 
 
 def test_a_search_without_time_is_unknown():
