@@ -5,6 +5,7 @@ import os
 import shutil
 import ssl
 from pathlib import Path
+from typing import NamedTuple
 
 import yaml
 
@@ -17,7 +18,15 @@ CHECKOUT = Path(__file__).parents[1]
 CHART = CHECKOUT / "deploy/chart"
 IMAGE = f"localhost/verbena:{__version__}"
 
+RELEASED = "0d8aea5"
+
 _BASE = "localhost/debian:lab"
+
+
+class Release(NamedTuple):
+    image: Path
+    chart: Path
+    tag: str  # For the chart's image.tag
 
 
 def helm() -> Path:
@@ -25,11 +34,11 @@ def helm() -> Path:
     return conda.environment("helm", [f"kubernetes-helm={version}"]) / "bin/helm"
 
 
-def rendered(values: Object, *templates: str) -> list[Object]:
+def rendered(values: Object, *templates: str, chart: Path = CHART) -> list[Object]:
     """The objects of these templates, or of all, as Helm makes them without a cluster."""
     only = [f"--show-only=templates/{name}" for name in templates]
     flags = "--namespace=verbena", f"--kube-version={tools.KUBERNETES}", "--values=-", *only
-    output = commands.run(helm(), "template", "verbena", CHART, *flags, stdin=json.dumps(values))
+    output = commands.run(helm(), "template", "verbena", chart, *flags, stdin=json.dumps(values))
     return [each for each in yaml.safe_load_all(output.stdout) if each]
 
 
@@ -53,12 +62,7 @@ def image() -> Path:
         for older in target.parent.glob("verbena-image-*"):
             shutil.rmtree(older)
         target.mkdir()
-        options = "--layers", "--isolation=chroot", "--pull=never", f"--build-arg=BASE={_BASE}"
-        # Its default limits are above what root may set without CAP_SYS_RESOURCE.
-        limits = "--ulimit=nofile=4096:4096", "--ulimit=nproc=4096:4096"
-        _buildah("build", *options, *limits, f"--tag={IMAGE}", CHECKOUT)
-        _buildah("push", "--quiet", IMAGE, f"docker-archive:{target}/image.tar:{IMAGE}")
-        _buildah("rmi", "--prune")
+        _build(CHECKOUT, IMAGE, target)
 
     cache.entry("buildah-storage", _bootstrap)
     tops = "Containerfile", "pyproject.toml", "requirements.lock", "hatch_build.py"
@@ -69,6 +73,31 @@ def image() -> Path:
     ]
     key = cache.key("verbena-image", *(CHECKOUT / name for name in tops), *sources)
     return cache.entry(key, build) / "image.tar"
+
+
+def release(commit: str) -> Release:
+    """An earlier release, built from this repository's history."""
+    name = f"localhost/verbena:{commit}"
+
+    def build(target: Path) -> None:
+        (source := target / "source").mkdir(parents=True)
+        archive = target / "source.tar"
+        commands.run("git", "-C", CHECKOUT, "archive", f"--output={archive}", commit)
+        shutil.unpack_archive(archive, source, filter="data")
+        _build(source, name, target)
+
+    cache.entry("buildah-storage", _bootstrap)
+    folder = cache.entry(f"verbena-release-{commit}", build)
+    return Release(folder / "image.tar", folder / "source/deploy/chart", commit)
+
+
+def _build(source: Path, name: str, target: Path) -> None:
+    options = "--layers", "--isolation=chroot", "--pull=never", f"--build-arg=BASE={_BASE}"
+    # Its default limits are above what root may set without CAP_SYS_RESOURCE.
+    limits = "--ulimit=nofile=4096:4096", "--ulimit=nproc=4096:4096"
+    _buildah("build", *options, *limits, f"--tag={name}", source)
+    _buildah("push", "--quiet", name, f"docker-archive:{target}/image.tar:{name}")
+    _buildah("rmi", "--prune")
 
 
 def _bootstrap(storage: Path) -> None:

@@ -73,6 +73,10 @@ agent:
   # On the node's own address
   metricsPort: 9464
   priorityClassName: system-node-critical
+  # In a rollout, start the new agent beside the old one, so that kubelet is hardly ever without
+  # one. Each node needs room for a second pod, or the scheduler preempts another to make it.
+  handOver: true
+  # How many nodes a rollout changes at a time
   maxUnavailable: 1
   podAnnotations: {}
   # Keys to add to the containers' securityContext, or to replace there

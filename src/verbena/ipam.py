@@ -45,7 +45,7 @@ class Ipam:
         self._inherited = inherited
         self._running: set[subprocess.Popen[bytes]] = set()
         self._stopped = False
-        atexit.register(self._stop)
+        atexit.register(self.stop)
 
     def delegate(self, name: str, environment: Mapping[str, str], config: str) -> Delegate:
         search = environment.get("CNI_PATH", "")
@@ -102,7 +102,7 @@ class Ipam:
 
             yield output
 
-    def _stop(self) -> None:
+    def stop(self) -> None:
         """A plugin that outlived the agent could free an address that the next one has given."""
         self._stopped = True
         for process in list(self._running):

@@ -30,13 +30,14 @@ env: {{ concat $env (rest .) $.Values.extraEnv | toYaml | nindent 0 }}
 {{ kindIs "string" . | ternary (toString .) (toPrettyJson .) }}
 {{- end }}
 
+{{/* Takes the port. */}}
 {{- define "verbena.probes" -}}
 readinessProbe:
-  httpGet: {path: /readyz, port: metrics}
+  httpGet: {path: /readyz, port: {{ . }}}
   periodSeconds: 5
   timeoutSeconds: 5
 livenessProbe:
-  httpGet: {path: /healthz, port: metrics}
+  httpGet: {path: /healthz, port: {{ . }}}
   periodSeconds: 20
   timeoutSeconds: 10
   failureThreshold: 6
@@ -130,4 +131,9 @@ oldObject.status.?devices.orValue([]).filter(each, each.driver != 'verbena.dev')
 {{/* Whether the controller runs, for GUIDs, for placement or for both. */}}
 {{- define "verbena.hasController" -}}
 {{- if or .Values.controller.enabled .Values.controller.placement }}true{{ end -}}
+{{- end }}
+
+{{/* `helm upgrade --reuse-values` leaves a new value out, and the default then holds. */}}
+{{- define "verbena.handsOver" -}}
+{{- if ne (toString .Values.agent.handOver) "false" }}true{{ end -}}
 {{- end }}

@@ -1,4 +1,5 @@
 {{- $agent := .Values.agent }}
+{{- $handOver := include "verbena.handsOver" . }}
 {{- if and $agent.isolate (not $agent.cdi) }}
 {{- fail "agent.isolate needs agent.cdi. Turn both on, or both off." }}
 {{- end }}
@@ -13,13 +14,16 @@ metadata: {{- include "verbena.metadata" (list $ "verbena-agent") | nindent 2 }}
 spec:
   selector:
     matchLabels: {app.kubernetes.io/name: verbena-agent}
-  # No surge: a release that cannot serve must stop the rollout at its first node.
   updateStrategy:
-    rollingUpdate: {maxUnavailable: {{ toJson $agent.maxUnavailable }}}
+    {{- if $handOver }}
+    rollingUpdate: {maxSurge: {{ toJson $agent.maxUnavailable }}, maxUnavailable: 0}
+    {{- else }}
+    rollingUpdate: {maxSurge: 0, maxUnavailable: {{ toJson $agent.maxUnavailable }}}
+    {{- end }}
   template:
     metadata:
       labels: {app.kubernetes.io/name: verbena-agent, app.kubernetes.io/part-of: verbena}
-      annotations: {{ toJson $agent.podAnnotations }}
+      annotations: {{ merge (dict "verbena.dev/metrics-port" (int $agent.metricsPort | toString)) $agent.podAnnotations | toJson }}
     spec:
       serviceAccountName: verbena-agent
       automountServiceAccountToken: {{ or (include "verbena.usesDra" .) (include "verbena.usesLabels" .) (.Values.ipam).enabled $agent.events | default "false" }}
@@ -54,6 +58,10 @@ spec:
         - {{ printf "--cni-bin-dir=%s" $agent.cniBinDir | toJson }}
         - --metrics-address=[$(POD_IP)]:{{ int $agent.metricsPort }}
         - --log-level={{ .Values.logLevel }}
+        {{- if $handOver }}
+        - --generation=$(GENERATION)
+        - --started-file=/run/agent/started
+        {{- end }}
         {{- if .Values.controller.claims }}
         - --binding-conditions
         {{- end }}
@@ -78,17 +86,33 @@ spec:
         {{- if ne $agent.cniBinDir "/opt/cni/bin" }}
         {{- $env = append $env (dict "name" "VERBENA_CNI_BIN_DIR" "value" $agent.cniBinDir) }}
         {{- end }}
+        {{- if $handOver }}
+        {{- $label := dict "fieldPath" "metadata.labels['pod-template-generation']" }}
+        {{- $env = append $env (dict "name" "GENERATION" "valueFrom" (dict "fieldRef" $label)) }}
+        {{- end }}
         {{- include "verbena.env" $env | nindent 8 }}
+        {{- if $handOver }}
+        # Both pods have the node's address, so until this passes, the other probes would reach
+        # the old agent. A listed port would keep the second pod off the node.
+        startupProbe:
+          exec: {command: [test, -e, /run/agent/started]}
+          periodSeconds: 1
+          timeoutSeconds: 5
+          failureThreshold: 300
+        {{- else }}
         ports:
         - {name: metrics, containerPort: {{ int $agent.metricsPort }}}
-        {{- include "verbena.probes" . | nindent 8 }}
+        {{- end }}
+        {{- include "verbena.probes" (int $agent.metricsPort) | nindent 8 }}
         {{- include "verbena.privileged" . | nindent 8 }}
         resources: {{ toJson $agent.resources }}
         terminationMessagePolicy: FallbackToLogsOnError
         volumeMounts:
         - {name: host, mountPath: /host, mountPropagation: HostToContainer}
         - {name: pools, mountPath: /etc/verbena, readOnly: true}
+        - {name: started, mountPath: /run/agent}
       volumes:
+      - {name: started, emptyDir: {medium: Memory}}
       - name: host
         hostPath: {path: {{ toJson $agent.hostRoot }}, type: Directory}
       {{- if $agent.installCni }}

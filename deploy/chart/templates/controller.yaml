@@ -86,7 +86,7 @@ spec:
         ports:
         - {name: webhook, containerPort: {{ $webhookPort }}}
         - {name: metrics, containerPort: {{ $metricsPort }}}
-        {{- include "verbena.probes" . | nindent 8 }}
+        {{- include "verbena.probes" "metrics" | nindent 8 }}
         # The API server may call for a moment after the pod has left the Service.
         lifecycle:
           preStop: {sleep: {seconds: 2}}

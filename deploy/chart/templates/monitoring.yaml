@@ -16,6 +16,21 @@ spec:
     honorLabels: true
     relabelings:
     - {sourceLabels: [__meta_kubernetes_pod_node_name], targetLabel: node}
+  {{- if include "verbena.handsOver" . }}
+  # The agent's pods list no port.
+  - honorLabels: true
+    relabelings:
+    - {sourceLabels: [__meta_kubernetes_pod_container_name], regex: agent, action: keep}
+    - sourceLabels: [__meta_kubernetes_pod_ip]
+      regex: ([^:]+)
+      replacement: $1:{{ int .Values.agent.metricsPort }}
+      targetLabel: __address__
+    - sourceLabels: [__meta_kubernetes_pod_ip]
+      regex: (.*:.*)
+      replacement: "[$1]:{{ int .Values.agent.metricsPort }}"
+      targetLabel: __address__
+    - {sourceLabels: [__meta_kubernetes_pod_node_name], targetLabel: node}
+  {{- end }}
 {{- end }}
 {{- if $monitoring.alerts }}
 ---

@@ -33,7 +33,7 @@ spec:
         {{- include "verbena.env" (list $) | nindent 8 }}
         ports:
         - {name: metrics, containerPort: 9464}
-        {{- include "verbena.probes" . | nindent 8 }}
+        {{- include "verbena.probes" "metrics" | nindent 8 }}
         {{- /* The runtime's own AppArmor profile forbids signals to the host's processes. */}}
         {{- $usual := fromYaml `
           allowPrivilegeEscalation: false

@@ -24,6 +24,8 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
     counters: bool = True
     pod_labels: bool = False
     events: bool = False
+    generation: int | None = None
+    started_file: str | None = None
     node_labels: dict[str, str] | None = None  # None asks the API server, if the config needs them.
     # For `dra` pools, and the first three for verbena-ipam too
     node_name: str = ""

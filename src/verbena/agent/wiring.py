@@ -102,6 +102,7 @@ class Agent:
 
         # Attaching
         kernel, ipam = Kernel(host), Ipam(host, state.children_lock)
+        self._ipam = ipam
         old, renumbering = OldPlugins(host, kernel), Renumbering(allocations, reconciler, published)
         addresses = addresses_of(settings, state, kernel, attachments)
         attacher = Attacher(
@@ -133,7 +134,9 @@ class Agent:
             host, commands, tombstones, sandboxes.hook, metrics.cni_called, supervisor
         )
         handler = AllocateHandler(allocations, reconciler, published, metrics.allocated, supervisor)
-        self._plugins = Plugins(host, published, handler, others, supervisor)
+        # Kubelet looks into its registry only once a second, which is too slow for a hand-over.
+        direct = settings.generation is not None
+        self._plugins = Plugins(host, published, handler, others, supervisor, direct=direct)
         self._dra = LazyDriver(
             settings, claims, sandboxes, allocations, published, metrics, supervisor
         )
@@ -167,6 +170,7 @@ class Agent:
             self._tasks["adapters"] = partial(adapters.run, reconciler)
             self.registry.register(AdapterCollector(adapters))
         self._published = published
+        self._running: dict[str, asyncio.Task[NoReturn]] = {}
         tasks, self.documents = monitoring(
             settings, links, self.registry, supervisor, self.obstacles, lambda: config_files.valid
         )
@@ -178,7 +182,15 @@ class Agent:
             await self._reconciler.reconcile()
         async with asyncio.TaskGroup() as tasks:
             for part, run in self._tasks.items():
-                tasks.create_task(self.supervisor.keep_running(part, run))
+                self._running[part] = tasks.create_task(self.supervisor.keep_running(part, run))
+
+    async def wind_down(self) -> None:
+        """End all but the device plugins. CNI calls and claims can wait, and Allocate cannot."""
+        ending = [task for part, task in self._running.items() if part != "device-plugin"]
+        for task in ending:
+            task.cancel()
+        await asyncio.gather(*ending, return_exceptions=True)
+        self._ipam.stop()
 
     def obstacles(self) -> list[str]:
         """Why the agent is not ready. Any thread may ask."""

@@ -13,7 +13,7 @@ from verbena.agent.settings import Settings
 from verbena.cli import goflags
 from verbena.cli.cluster import cluster_options
 from verbena.cli.common import PATH, host_option, kubelet_dir_option, prefix_option, shim_dir_option
-from verbena.cli.help import Command
+from verbena.cli.help import Command, IntRange
 from verbena.cli.nodes import labels_option, own_name
 from verbena.cli.service import log_options, metrics_option
 from verbena.linux.host import Host
@@ -102,6 +102,17 @@ class _GoStyleCommand(Command):
 @click.option(
     "--events", is_flag=True, help="Record an Event on the node and the pods of a degraded rail."
 )
+@click.option(
+    "--generation",
+    type=IntRange(0),
+    help="Ask a running agent of a lower generation to yield, and yield to one of a higher.",
+)
+@click.option(
+    "--started-file",
+    type=PATH,
+    metavar="FILE",
+    help="For a startup probe: made once this agent serves, or waits for one that does not yield.",
+)
 @click.option("--check-config", is_flag=True, help="Read the config as a start would, and exit.")
 @cluster_options
 @prefix_option
@@ -134,6 +145,8 @@ def command(
     counters: bool = True,
     pod_labels: bool = False,
     events: bool = False,
+    generation: int | None = None,
+    started_file: str | None = None,
 ) -> None:
     """Serve this node's pools to kubelet."""
     paths = configs + more_configs or tuple(filter(os.path.exists, _USUAL_CONFIGS))
@@ -154,6 +167,8 @@ def command(
         counters=counters,
         pod_labels=pod_labels,
         events=events,
+        generation=generation,
+        started_file=started_file,
         kubeconfig=kubeconfig,
         context=context,
         cni_path=cni_bin_dir,

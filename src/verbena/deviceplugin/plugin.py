@@ -37,6 +37,8 @@ class DevicePlugin:
         published: Published,
         handler: AllocateHandler,
         other_plugin: Callable[[], str | None],
+        *,
+        direct: bool = False,
     ) -> None:
         """`other_plugin` gives the socket of another program that serves the resource, if any."""
         self._resource = pool.resource
@@ -57,7 +59,7 @@ class DevicePlugin:
             f"{SERVICE}/Allocate": rpc.unary(pb.AllocateRequest, pb.AllocateResponse, allocate),
             f"{SERVICE}/PreStartContainer": rpc.unary(pb.Empty, pb.Empty, self._pre_start),
         }
-        role = AsDevicePlugin(self._options, other_plugin)
+        role = AsDevicePlugin(self._options, other_plugin, direct)
         self.registration = Registration(host, pool.resource, socket, methods, role)
 
     async def _get_options(self, _: pb.Empty) -> pb.DevicePluginOptions:

@@ -26,7 +26,11 @@ class Plugins:
         handler: AllocateHandler,
         other_plugins: OtherPlugins,
         supervisor: Supervisor,
+        *,
+        direct: bool = False,
     ) -> None:
+        """If `direct`, they register through kubelet's own socket even where it has a registry."""
+        self._direct = direct
         self._host = host
         self._published = published
         self._handler = handler
@@ -62,4 +66,12 @@ class Plugins:
         in_use = {other.socket_name for other in self.registrations().values()}
         other_plugin = functools.partial(self._other_plugins.of, pool.name, shared=pool.shared)
         socket = socket_name(pool, in_use)
-        return DevicePlugin(self._host, pool, socket, self._published, self._handler, other_plugin)
+        return DevicePlugin(
+            self._host,
+            pool,
+            socket,
+            self._published,
+            self._handler,
+            other_plugin,
+            direct=self._direct,
+        )

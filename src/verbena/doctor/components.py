@@ -19,6 +19,7 @@ AGENT, CONTROLLER, WRITER = "verbena-agent", "verbena-controller", "verbena-open
 
 _QUOTED = 600
 _USUAL_PORT = 9464
+_PORT_ANNOTATION = "verbena.dev/metrics-port"
 
 
 class Components:
@@ -39,7 +40,8 @@ class Components:
         owned = await found._list(DEPLOYMENT, "app.kubernetes.io/part-of=verbena")
         found._controllers = [each for each in owned if each["metadata"]["name"] == CONTROLLER]
         agents = (pod for pod in found._named(AGENT) if pod["spec"].get("nodeName"))
-        found._agents = {pod["spec"]["nodeName"]: pod for pod in agents}
+        # In a rollout a node has two, and the one that is ready serves it.
+        found._agents = {pod["spec"]["nodeName"]: pod for pod in sorted(agents, key=is_ready)}
         return found
 
     async def find_daemon_sets(self) -> None:
@@ -93,7 +95,8 @@ class Components:
         """Where the API server passes a request on to the node's agent."""
         pod = self._agents[node]
         ports = [port for each in pod["spec"]["containers"] for port in each.get("ports", ())]
-        port = ports[0]["containerPort"] if ports else _USUAL_PORT
+        noted = pod["metadata"].get("annotations", {}).get(_PORT_ANNOTATION, "")
+        port = ports[0]["containerPort"] if ports else noted if noted.isdecimal() else _USUAL_PORT
         path = POD.path(pod["metadata"]["namespace"], pod["metadata"]["name"])
         return f"{path}:{port}/proxy{route}"
 

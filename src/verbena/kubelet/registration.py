@@ -27,6 +27,7 @@ class AsDevicePlugin(NamedTuple):
     options: deviceplugin_pb2.DevicePluginOptions
     # The socket of another program that serves the resource, which is then left to it
     other_plugin: Callable[[], str | None]
+    direct: bool = False  # Through kubelet's own socket, even where it has a registry
 
 
 class AsDraDriver(NamedTuple):
@@ -99,6 +100,8 @@ class Registration:
         return self._role.other_plugin() if isinstance(self._role, AsDevicePlugin) else None
 
     def _folder(self) -> str:
+        if isinstance(self._role, AsDevicePlugin) and self._role.direct:
+            return DEVICE_PLUGINS
         if self._dra_services or os.path.isdir(self._host.quick_path(self._registry)):
             return self._registry
         return DEVICE_PLUGINS

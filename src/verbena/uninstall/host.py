@@ -223,7 +223,7 @@ class Uninstaller:
     def _remove_sockets(self, pools: list[PoolOffer]) -> None:
         """Those of an agent that was killed."""
         names = {SOCKET, *(socket_name(pool, ()) for pool in pools if not pool.dra)}
-        paths = [self._host.path(wire.SOCKET)]
+        paths = list(self._host.path(wire.SOCKET).parent.glob("*.sock"))
         for folder in map(self._host.path, (self._host.of_kubelet(REGISTRY), DEVICE_PLUGINS)):
             paths += [*(folder / name for name in names), *folder.glob("verbena.*.sock")]
         for path in paths:
