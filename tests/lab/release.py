@@ -6,6 +6,7 @@ import json
 from lab import manifests, product
 from lab.balancer import Balancer
 from lab.client import Client
+from lab.controller import NETWORKS
 from lab.controlplane import API_SERVICE
 from lab.waiting import wait_for
 
@@ -35,8 +36,8 @@ class Release(contextlib.ExitStack):
         assert not (check and done.returncode), done.stderr + self._state()
         return done
 
-    def install(self, values, *flags):
-        self.helm("install", "verbena", product.CHART, "--create-namespace", *flags, values=values)
+    def install(self, values, *flags, chart=product.CHART):
+        self.helm("install", "verbena", chart, "--create-namespace", *flags, values=values)
         self.proxy_webhook(values)
 
     def apply_template(self, values):
@@ -98,6 +99,7 @@ class Release(contextlib.ExitStack):
         self.kubectl("delete", "pods", "--all", timeout=180)  # While the agent runs
         self.helm("uninstall", "verbena", "--no-hooks", "--ignore-not-found")
         self.kubectl.delete("resourceclaims,resourceslices", "--all")
+        self.api.http.delete(NETWORKS)
         self.kubectl.delete("configmaps,leases,jobs", "--all", "-n", "verbena")
         self.kubectl("label", "node", "lab", "verbena.dev/agent-")
 

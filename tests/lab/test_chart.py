@@ -12,6 +12,7 @@ from tests.agent.node import RAIL0, RAIL1, SERVER, config, exclusive
 from tests.command import VERBENA
 from tests.lab.fabric import guids, is_ready
 from tests.lab.release import AGENT, CONTROLLER, Release, containers
+from tests.lab.release import is_ready as is_up
 from verbena.dra.network_status import ANNOTATION as NETWORK_STATUS
 
 VF = "example.com/vf"
@@ -157,6 +158,7 @@ def test_install_upgrade_and_uninstall(release, simulated):
         60,
         "a new agent",
     )
+    assert "it has been asked to yield" in release.logs(AGENT)
     simulated.run_pod("later", {VF: 1})
     assert {simulated.variable(n, "PCIDEVICE_EXAMPLE_COM_VF") for n in ("plugin", "later")} == {
         *RAIL0
@@ -190,6 +192,27 @@ def test_install_upgrade_and_uninstall(release, simulated):
     assert release.plugin.read_text() == "the old plugin"
     assert containers(kubectl, "plugin") == before[:1]
     kubectl.get("configmap", "-n", "verbena", "verbena-guids")
+
+
+@pytest.mark.slow
+def test_a_rollout_stops_at_an_agent_that_cannot_serve(release, simulated):
+    values = {"config": POOLS, "agent": release.agent}
+    release.install(values, "--wait")
+    (first,) = release.ready(AGENT)
+    release.helm("upgrade", "verbena", product.CHART, "--no-hooks", values=values | {"config": "{"})
+    release.kubectl("-n", "verbena", "rollout", "restart", f"daemonset/{AGENT}")
+
+    def has_failed_twice():
+        statuses = (
+            s for p in release.pods(AGENT) for s in p["status"].get("containerStatuses", ())
+        )
+        return any(each["restartCount"] > 1 for each in statuses)
+
+    wait_for(has_failed_twice, 90, "the new agent to fail")
+    assert [p["metadata"]["uid"] for p in release.pods(AGENT) if is_up(p)] == [
+        first["metadata"]["uid"]
+    ]
+    simulated.run_pod("later", {VF: 1})
 
 
 @pytest.mark.slow
