@@ -164,9 +164,9 @@ def run(node, fabric, ufm):
 
     wait_for(all_is_back, 300, "every VF, address and GUID to be free", interval=2)
     own_logs = set(lab.logs.glob("verbena-*.log")) - earlier_logs
-    logs = node.agent.output(), *(log.read_text() for log in own_logs)
+    logs = node.output(), *(log.read_text() for log in own_logs)
     assert not any("Traceback" in log for log in logs)
-    assert node.agent.output().count('"started"') <= faults.counts["agent"] + 1
+    assert node.output().count('"started"') <= faults.counts["agent"] + faults.counts["rollout"] + 1
     if SECONDS >= 600:  # In a shorter life, caches are still filling.
         for name, samples in footprints.items():
             assert_flat(name, samples)

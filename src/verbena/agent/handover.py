@@ -40,7 +40,8 @@ async def until_asked(host: Host, generation: int, is_ready: Callable[[], bool])
     path = host.path(SOCKET)
     path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
     listener = sockets.Listener(path)
-    server = await asyncio.start_unix_server(answer, sock=listener.socket)
+    # From Python 3.13, start_unix_server looks for the path at which the socket was first bound.
+    server = await asyncio.start_server(answer, sock=listener.socket)
     try:
         await asked.wait()
     finally:

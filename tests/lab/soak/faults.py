@@ -5,7 +5,7 @@ import threading
 import time
 from collections import Counter
 
-KILLS = "agent", "controller"
+KILLS = "agent", "rollout", "controller"
 KINDS = *KILLS, "kubelet", "containerd", "api_server", "full_disk"
 # Dealt more often, since a guest that is always restarting its daemons would start few pods.
 _CHEAP = ("api_server", "full_disk") * 2
@@ -21,6 +21,7 @@ class Faults:
         self._deck = sorted(random.sample(KINDS, len(KINDS)), key="controller".__ne__)
         self._active = set()
         self._runtime = threading.Lock()  # Kubelet exits if it starts without containerd.
+        self._agents = threading.Lock()  # Only one of them has its PID on file.
 
     def draw(self, kinds):
         """From a shuffled deck, so that even a short run has every kind. Faults may overlap."""
@@ -41,7 +42,12 @@ class Faults:
         self._active.remove(kind)
 
     def _agent(self, seconds):
-        self._node.kill_agent()
+        with self._agents:
+            self._node.kill_agent()
+
+    def _rollout(self, seconds):
+        with self._agents:
+            self._node.roll_out()
 
     def _controller(self, seconds):
         assert self._fabric.replicas[0].kill() == -signal.SIGKILL, "it had exited by itself"

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from lab import dra
 from lab.vm.guest.cni import REFERENCE_PLUGINS
+from lab.waiting import wait_for
 from tests.agent.node import exclusive
 from tests.command import VERBENA
 from tests.lab.guest import CONFIG
@@ -57,11 +58,26 @@ class Node:
         claim = dra.claim("", dra.request("r", "claimed.example.com"), **devices)
         self.lab.kubectl.apply(dra.new("ResourceClaimTemplate", "rail", {"spec": claim["spec"]}))
         agent = f"{verbena} agent --config={pools} --use-cdi --ipam-namespace=default {flags}"
+        self._command, self.agents = agent, []
+        self._start_agent()
+
+    def _start_agent(self):
+        """As a DaemonSet's pod, it is started again whenever it is killed."""
+        agent = f"{self._command} --generation={len(self.agents)}"
         loop = f"trap 'kill $!; wait; exit' TERM; while :; do {agent} & echo $! >{_PID}; wait; done"
-        self.agent = self.lab.spawn("sh", "-c", loop)
+        self.agents.append(self.lab.spawn("sh", "-c", loop))
+
+    def roll_out(self):
+        self._start_agent()
+        old, new = self.agents[-2:]
+        wait_for(lambda: '"started"' in new.output(), 300, "the new agent to take over")
+        old.stop()
+
+    def output(self):
+        return "".join(agent.output() for agent in self.agents)
 
     def close(self):
-        self.agent.stop()
+        self.agents[-1].stop()
         self.lab.kubectl.delete("resourceclaimtemplates,resourceslices,deviceclasses", "--all")
         self.lab.kubectl.delete("configmaps", "--all")
         self._bash(f"umount --lazy {self.state}", check=True)
