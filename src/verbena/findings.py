@@ -55,3 +55,9 @@ def nearest(word: str, known: Iterable[str], cutoff: float = 0.6) -> str | None:
     by_case = {candidate.lower(): candidate for candidate in known}
     matches = difflib.get_close_matches(word.lower(), by_case, n=1, cutoff=cutoff)
     return by_case[matches[0]] if matches else None
+
+
+def suggest(word: str, known: Iterable[str], otherwise: str) -> str:
+    """The fix for a word that is not known: the nearest that is, or else `otherwise`."""
+    guess = nearest(word, known)
+    return f"Did you mean {guess}?" if guess else otherwise

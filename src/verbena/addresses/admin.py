@@ -9,7 +9,7 @@ import msgspec
 from verbena.addresses import usage
 from verbena.addresses.ledger import Block, Ledger
 from verbena.addresses.ranges import Layout, Subnet
-from verbena.findings import Finding, InputError, nearest
+from verbena.findings import Finding, InputError, suggest
 from verbena.kube.api import Api
 from verbena.kube.objects import NODE, Object
 from verbena.wording import counted, listing
@@ -67,8 +67,8 @@ class Admin:
             fix = "Switch the machine off and delete its Node first."
             _refuse("addresses-held", node, "It is still a node, and may give out addresses.", fix)
         if not blocks:
-            guess = nearest(node, {block.node for block in await self._ledger.blocks()})
-            fix = f"Did you mean {guess}?" if guess else "See `verbena addresses`."
+            known = {block.node for block in await self._ledger.blocks()}
+            fix = suggest(node, known, "See `verbena addresses`.")
             _refuse("no-node", node, "No block belongs to a node of this name.", fix)
         await self._delete_unused(node, [block.block for block in blocks], blocks)
         return blocks

@@ -11,10 +11,9 @@ from typing import NamedTuple, NoReturn
 from verbena.addresses import TYPE, spans
 from verbena.addresses.ranges import Ip, Layout, Range, Subnet, overlap, span_of
 from verbena.cnierror import CniError, Code
-from verbena.findings import nearest
 from verbena.linux.ip import Route
 from verbena.networks import config as configs
-from verbena.networks.keys import Keys
+from verbena.networks.keys import Keys, unknown_key
 
 _OF_RANGE = (
     *("subnet", "blockSize", "nodePrefix", "gateway", "gatewayIndex"),
@@ -220,8 +219,5 @@ def _check_keys(keys: Keys, known: Collection[str]) -> None:
     """A misspelled exclusion or gateway would give a pod an address that is in use."""
     for key in keys.written:
         if key.lower() not in map(str.lower, known):
-            guess = _MEANT.get(key.lower()) or nearest(key[:64], known)
-            hint = (
-                f"did you mean {guess}?" if guess in known else f"the keys are {', '.join(known)}"
-            )
-            raise CniError(Code.INVALID_CONFIG, f"{keys.path}{key[:64]} is unknown; {hint}")
+            problem = unknown_key(key, known, _MEANT.get(key.lower()))
+            raise CniError(Code.INVALID_CONFIG, f"{keys.path}{key[:64]} {problem}")

@@ -11,7 +11,7 @@ import msgspec
 
 from verbena.doctor.components import Components, is_running
 from verbena.doctor.probe import Answer, Question, answering, read_answer
-from verbena.findings import Finding, InputError, nearest
+from verbena.findings import Finding, InputError, suggest
 from verbena.kube.api import Api, ApiError
 from verbena.kube.kubectl import Kubectl
 from verbena.kube.objects import NODE, POD, Json, Object
@@ -40,8 +40,8 @@ async def require_node(api: Api, name: str) -> None:
     """Raises InputError if it does not exist. An account that may not ask is given the benefit."""
     with contextlib.suppress(ApiError):
         if not await api.get(NODE.path(None, name), Object):
-            guess = nearest(name, (n.metadata.name for n in await api.list(NODE.path(), Object)))
-            fix = f"Did you mean {guess}?" if guess else "See `kubectl get nodes`."
+            known = [node.metadata.name for node in await api.list(NODE.path(), Object)]
+            fix = suggest(name, known, "See `kubectl get nodes`.")
             raise InputError(Finding("no-node", "error", name, "There is no such node.", fix))
 
 

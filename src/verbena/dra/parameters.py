@@ -14,7 +14,6 @@ from verbena.attach import kinds
 from verbena.cnierror import CniError
 from verbena.dra import ClaimError
 from verbena.dra.record import Network
-from verbena.findings import nearest
 from verbena.linux.ip import Route
 from verbena.linux.vfs import VfSettings
 from verbena.networks import config as configs
@@ -27,7 +26,7 @@ from verbena.networks.infiniband import (
     parse_pkey,
     plugins,
 )
-from verbena.networks.keys import Keys
+from verbena.networks.keys import Keys, unknown_key
 from verbena.networks.result import Address, Result
 
 _ETHERNET = (
@@ -240,13 +239,7 @@ class Parameters:
 
     def _check_key(self, key: str) -> None:
         if key not in _KEYS:
-            guess = nearest(key[:64], _KEYS)
-            self._refuse(
-                key,
-                f"is unknown; did you mean {guess}?"
-                if guess
-                else f"is unknown; the keys are {', '.join(_KEYS)}",
-            )
+            self._refuse(key, unknown_key(key, _KEYS))
 
     def _definition(self, namespace: str) -> tuple[str, str] | None:
         if (written := self._values.get("network")) is None:

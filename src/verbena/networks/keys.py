@@ -2,10 +2,11 @@
 
 import json
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import NoReturn, TypeVar
 
 from verbena.cnierror import CniError, Code
+from verbena.findings import nearest
 
 T = TypeVar("T", bound=str)
 
@@ -59,3 +60,11 @@ class Keys:
         if not isinstance(value, bool | None):
             self.refuse(key, "true or false, without quotes")
         return bool(value)
+
+
+def unknown_key(key: str, known: Collection[str], meant: str | None = None) -> str:
+    """The words that follow a refused key. `meant` is a better guess than the nearest spelling."""
+    guess = meant or nearest(key[:64], known)
+    if guess in known:
+        return f"is unknown; did you mean {guess}?"
+    return f"is unknown; the keys are {', '.join(known)}"

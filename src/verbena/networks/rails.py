@@ -3,8 +3,7 @@
 from collections.abc import Collection, Mapping, Sequence
 
 from verbena.cnierror import CniError, Code
-from verbena.findings import nearest
-from verbena.networks.keys import Keys
+from verbena.networks.keys import Keys, unknown_key
 from verbena.wording import listing
 
 _IPAM = "verbena-ipam"
@@ -40,9 +39,8 @@ def on_rail(
     known_keys = (*_OF_IPAM, "ipam", *allowed)
     for key in own.written:
         if key not in known_keys:
-            guess = nearest(key[:64], known_keys)
-            hint = f"did you mean {guess}?" if guess else f"the keys are {', '.join(known_keys)}"
-            raise CniError(Code.INVALID_CONFIG, f"{own.path}{key[:64]} is unknown; {hint}")
+            problem = unknown_key(key, known_keys)
+            raise CniError(Code.INVALID_CONFIG, f"{own.path}{key[:64]} {problem}")
     settings = _values(own, allowed)
     if ipam := _values(own.section("ipam")) | _values(own, _OF_IPAM):
         settings["ipam"] = merged = _merged({"type": _IPAM} | _values(keys.section("ipam")), ipam)

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import Literal, NamedTuple
 
-from verbena.findings import Finding, InputError, nearest
+from verbena.findings import Finding, InputError, suggest
 from verbena.inventory import health
 from verbena.inventory.drivers import missing_rdma_module
 from verbena.inventory.model import Device, Inventory
@@ -87,9 +87,8 @@ def _named(name: str, pfs: Sequence[Device], unusable: dict[str, str]) -> Device
     if pf:
         message, fix = f"{name} cannot be a rail: {unusable[pf.id]}.", "Leave it out."
     else:
-        guess = nearest(name[:64], by_name)
         message = f"The node has no adapter {name[:64]!r}."
-        fix = f"Did you mean {guess}?" if guess else "See `verbena devices`."
+        fix = suggest(name[:64], by_name, "See `verbena devices`.")
     raise InputError(Finding("no-device", "error", "--rails", message, fix))
 
 

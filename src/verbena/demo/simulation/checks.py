@@ -1,17 +1,11 @@
 """The mistakes in a description that its types cannot catch."""
 
 from collections import Counter
-from collections.abc import Iterable
 
 from verbena.demo.simulation.description import MODELS, Adapter, Description, mistake
-from verbena.findings import nearest
+from verbena.findings import suggest
 
 _IFNAMSIZ = 16
-
-
-def suggest(word: str, known: Iterable[str], otherwise: str) -> str:
-    match = nearest(word, known)
-    return f"Did you mean {match}?" if match else otherwise
 
 
 def check_adapter(adapter: Adapter) -> None:

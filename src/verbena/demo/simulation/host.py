@@ -7,14 +7,13 @@ from typing import Any
 
 import msgspec
 
-from verbena.demo.simulation.checks import suggest
 from verbena.demo.simulation.description import Name, mistake
 from verbena.demo.simulation.kernel import Kernel
 from verbena.demo.simulation.loading import load, locate
 from verbena.demo.simulation.render import render
 from verbena.demo.simulation.state import Function, Rdma
 from verbena.demo.simulation.tree import Writer
-from verbena.findings import InputError
+from verbena.findings import InputError, suggest
 
 
 class SimulatedHost:

@@ -9,10 +9,10 @@ from typing import Any
 import msgspec
 
 from verbena import documents
-from verbena.demo.simulation.checks import check_adapter, suggest
+from verbena.demo.simulation.checks import check_adapter
 from verbena.demo.simulation.description import Adapter, Description, mistake
 from verbena.documents.spaces import word
-from verbena.findings import InputError
+from verbena.findings import InputError, suggest
 
 _HOSTS = Path(__file__).parents[1] / "hosts"
 

@@ -7,7 +7,7 @@ from verbena.doctor import remedies
 from verbena.doctor.check.networks import Network
 from verbena.doctor.check.objects import Objects
 from verbena.doctor.check.records import RESOURCE_NAME
-from verbena.findings import Finding, nearest
+from verbena.findings import Finding, nearest, suggest
 from verbena.inventory.drivers import is_userspace_driver
 from verbena.inventory.model import Device, Inventory, Netdev
 from verbena.networks.infiniband import infiniband
@@ -152,13 +152,9 @@ class Links:
             message = f"By its name, {name} is an InfiniBand interface, on which {plugin} fails."
             yield at.warning("wrong-cni-type", message, _use_the_other(network, plugin))
         elif not netdev and self._inventory and name.partition(".")[0] not in self._netdevs:
-            guess = nearest(name, self._netdevs)
             message = f"Its master {name} is no adapter's interface on this host."
-            yield at.warning(
-                "no-interface",
-                message,
-                f"Did you mean {guess}?" if guess else "See `verbena devices`.",
-            )
+            fix = suggest(name, self._netdevs, "See `verbena devices`.")
+            yield at.warning("no-interface", message, fix)
 
 
 def _mtu(network: Network, parents: Sequence[Netdev]) -> Iterator[Finding]:

@@ -8,7 +8,7 @@ from verbena.doctor.components import Components
 from verbena.doctor.fabric.request import Request
 from verbena.doctor.why.unhealthy import because, look_at_node
 from verbena.dra import DRIVER
-from verbena.findings import Finding, InputError, nearest
+from verbena.findings import Finding, InputError, suggest
 from verbena.kube.api import Api, ApiError
 from verbena.kube.objects import NODE, Json
 from verbena.kube.resources import served_version, slice_kind
@@ -32,10 +32,12 @@ async def chosen(api: Api, names: Sequence[str], selector: str | None) -> list[J
         raise InputError(Finding("usage", "error", "--selector", f"{error}.", fix)) from error
     known = {node["metadata"]["name"]: node for node in nodes}
     message = f"There is no such node{' among those selected' if selector else ''}."
-    for name in names or ([] if known else [selector or "cluster"]):
+    fix = "See `kubectl get nodes --show-labels`."
+    if not (names or known):
+        raise InputError(Finding("no-node", "error", selector or "cluster", message, fix))
+    for name in names:
         if name not in known:
-            guess = nearest(name[:253], known)
-            fix = f"Did you mean {guess}?" if guess else "See `kubectl get nodes --show-labels`."
+            fix = suggest(name[:253], known, fix)
             raise InputError(Finding("no-node", "error", name, message, fix))
     return [known[name] for name in sorted(set(names) or known, key=naturally)]
 

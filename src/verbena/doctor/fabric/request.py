@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from verbena.doctor.check.records import RESOURCE_NAME
 from verbena.dra import DRIVER
-from verbena.findings import Finding, InputError, nearest
+from verbena.findings import Finding, InputError, suggest
 from verbena.kube.api import Api
 from verbena.kube.objects import NETWORK, Json
 from verbena.kube.resources import resource_kind, served_version
@@ -121,8 +121,7 @@ def _rails(network: Json) -> list[str]:
 
 def _require(name: str, known: Mapping[str, Json], kind: str, namespace: str) -> None:
     if name not in known:
-        guess = nearest(name[:64], known)
-        fix = f"Did you mean {guess}?" if guess else "Create it, or give its namespace with -n."
+        fix = suggest(name[:64], known, "Create it, or give its namespace with -n.")
         raise _unusable(f"{namespace}/{name}", f"There is no such {kind}.", fix)
 
 

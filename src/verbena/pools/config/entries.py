@@ -4,7 +4,7 @@ from msgspec.structs import replace
 
 from verbena.documents import Mapping, Scalar
 from verbena.documents.spaces import word
-from verbena.findings import nearest
+from verbena.findings import suggest
 from verbena.pools.config import keys, labels, legacy, names, shapes
 from verbena.pools.config.fields import Fields, is_empty, is_null, quote
 from verbena.pools.config.selectors import SelectorReader, applicable
@@ -120,8 +120,7 @@ def _is_dra(fields: Fields) -> bool:
 def _device_type(fields: Fields) -> DeviceType:
     text = fields.text("deviceType")
     if text and text.lower() not in (*_DEVICE_TYPES, *legacy.DRIVERS):
-        guess = nearest(text[:64], keys.DEVICE_TYPES)
-        fix = f"Did you mean {guess}?" if guess else f"Use one of: {', '.join(keys.DEVICE_TYPES)}."
+        fix = suggest(text[:64], keys.DEVICE_TYPES, f"Use one of: {', '.join(keys.DEVICE_TYPES)}.")
         message = f"{quote(text)} is not a deviceType."
         fields.refuse("bad-value", fields.line("deviceType"), message, fix)
     return _DEVICE_TYPES.get(text.lower(), "netDevice")

@@ -2,7 +2,7 @@
 
 import msgspec
 
-from verbena.findings import nearest
+from verbena.findings import suggest
 
 # Verbena's own switches, as key: `PoolSpec` field. Every kind of pool entry takes them.
 OWN_FLAGS = {
@@ -113,9 +113,7 @@ def advice(key: str, level: Level) -> str:
     for home in _neighbours(level):
         if key.lower() in map(str.lower, home.keys):
             return f"It belongs {home.where}; move it there or remove it."
-    if guess := nearest(key[:64], level.keys):
-        return f"Did you mean {guess}?"
-    return f"Remove it, or use one of: {', '.join(level.keys)}."
+    return suggest(key[:64], level.keys, f"Remove it, or use one of: {', '.join(level.keys)}.")
 
 
 def _neighbours(level: Level) -> tuple[Level, ...]:
