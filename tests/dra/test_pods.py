@@ -8,8 +8,9 @@ import pytest
 from tests.apiserver import ApiServer, asynchronous, eventually, running
 from tests.attach.rig import Rig
 from tests.dra.rig import Driver
-from verbena.dra.network_status import ANNOTATION, NetworkStatuses
+from verbena.dra.network_status import NetworkStatuses
 from verbena.kube.objects import POD
+from verbena.networks.selection import NETWORK_STATUS
 from verbena.notifier import Notifier
 
 
@@ -58,12 +59,12 @@ def test_a_claims_addresses_join_multuss_in_the_network_status(driver, before, k
     @asynchronous
     async def written():
         async with ApiServer() as server:
-            annotations = {ANNOTATION: before} if before else {}
+            annotations = {NETWORK_STATUS: before} if before else {}
             server.put(POD, POD.new("pod-a", "team", uid="p", annotations=annotations))
             async with running(NetworkStatuses(server.connect(), claims).run()):
                 await eventually(lambda: any(r.status for r in server.requested("patch")))
             stored = server.get(POD, "pod-a", "team")["metadata"]["annotations"]
-            *others, ours = json.loads(stored[ANNOTATION])
+            *others, ours = json.loads(stored[NETWORK_STATUS])
             assert (others, ours["interface"], ours["ips"]) == (kept, "rail0", ["192.0.2.5"])
 
     written()

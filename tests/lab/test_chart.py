@@ -12,7 +12,7 @@ from tests.agent.node import RAIL0, RAIL1, SERVER, config, exclusive
 from tests.command import VERBENA
 from tests.lab.fabric import guids, is_ready
 from tests.lab.release import AGENT, CONTROLLER, Release, containers
-from verbena.dra.network_status import ANNOTATION as NETWORK_STATUS
+from verbena.networks.selection import NETWORK_STATUS
 
 VF = "example.com/vf"
 POOLS = json.loads(config(exclusive("vf", "rail0")))

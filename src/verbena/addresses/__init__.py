@@ -1,3 +1,5 @@
 """The IPAM type `verbena-ipam`: addresses that are unique in the cluster, given out by nodes."""
 
-TYPE = "verbena-ipam"
+from verbena.networks import OWN_IPAM
+
+TYPE = OWN_IPAM

@@ -10,8 +10,7 @@ from verbena.addresses.ranges import Ip
 from verbena.kube.api import Api
 from verbena.kube.objects import POD, Fields, Object, Pod
 from verbena.kube.resources import claim_kind, served_version
-
-_NETWORK_STATUS = "k8s.v1.cni.cncf.io/network-status"
+from verbena.networks.selection import NETWORK_STATUS
 
 
 class _Network(Fields):
@@ -52,7 +51,7 @@ async def users(api: Api) -> dict[Ip, str]:
 
 
 def _of_pod(pod: Pod) -> Iterator[str]:
-    text = pod.metadata.annotations.get(_NETWORK_STATUS, "[]")
+    text = pod.metadata.annotations.get(NETWORK_STATUS, "[]")
     with contextlib.suppress(msgspec.DecodeError, RecursionError):
         for network in msgspec.json.decode(text, type=list[_Network]):
             yield from network.ips or ()

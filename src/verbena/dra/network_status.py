@@ -13,9 +13,8 @@ from verbena.dra.record import Prepared
 from verbena.kube.api import Api, ApiError
 from verbena.kube.objects import POD, Json, Object
 from verbena.logs import log
+from verbena.networks.selection import NETWORK_STATUS
 from verbena.notifier import listening
-
-ANNOTATION = "k8s.v1.cni.cncf.io/network-status"
 
 _RETRY_SECONDS = 2.0
 
@@ -60,12 +59,12 @@ class NetworkStatuses:
             return
         stored: list[Json] = []
         with contextlib.suppress(msgspec.DecodeError, RecursionError):
-            text = pod.metadata.annotations.get(ANNOTATION, "")
+            text = pod.metadata.annotations.get(NETWORK_STATUS, "")
             stored = msgspec.json.decode(text, type=list[Json])
         if all(entry in stored for entry in entries):
             return
         others = [each for each in stored if each.get("name") != entries[0]["name"]]
-        annotations = {ANNOTATION: msgspec.json.encode(others + entries).decode()}
+        annotations = {NETWORK_STATUS: msgspec.json.encode(others + entries).decode()}
         metadata = {"resourceVersion": pod.metadata.resource_version, "annotations": annotations}
         await self._api.patch(f"{path}/status", {"metadata": metadata})
 

@@ -3,10 +3,10 @@
 from collections.abc import Collection, Mapping, Sequence
 
 from verbena.cnierror import CniError, Code
+from verbena.networks import OWN_IPAM
 from verbena.networks.keys import Keys, unknown_key
 from verbena.wording import listing
 
-_IPAM = "verbena-ipam"
 _OF_IPAM = ("subnet", "gateway")  # Short for the same keys in the rail's `ipam`
 
 
@@ -43,9 +43,11 @@ def on_rail(
             raise CniError(Code.INVALID_CONFIG, f"{own.path}{key[:64]} {problem}")
     settings = _values(own, allowed)
     if ipam := _values(own.section("ipam")) | _values(own, _OF_IPAM):
-        settings["ipam"] = merged = _merged({"type": _IPAM} | _values(keys.section("ipam")), ipam)
-        if Keys(merged).get("type") != _IPAM:
-            Keys(merged, "ipam.").refuse("type", f'"{_IPAM}", since rails has addresses')
+        settings["ipam"] = merged = _merged(
+            {"type": OWN_IPAM} | _values(keys.section("ipam")), ipam
+        )
+        if Keys(merged).get("type") != OWN_IPAM:
+            Keys(merged, "ipam.").refuse("type", f'"{OWN_IPAM}", since rails has addresses')
     return _merged({k: v for k, v in config.items() if k.lower() != "rails"}, settings), name
 
 

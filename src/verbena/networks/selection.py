@@ -11,6 +11,7 @@ import msgspec
 from verbena.networks.config import MARKER
 
 NETWORKS = "k8s.v1.cni.cncf.io/networks"
+NETWORK_STATUS = "k8s.v1.cni.cncf.io/network-status"
 DEFAULT_NETWORK = "v1.multus-cni.io/default-network"
 CAPABILITY = "infiniband-guid"
 # Multus ignores this key of an entry, so a GUID can wait here without reaching the plugin.

@@ -21,8 +21,6 @@ from verbena.findings import Finding
 from verbena.kube.objects import Fields, Json
 from verbena.networks.keys import Keys
 
-KINDS = ("IPPool", "CIDRPool")
-
 _LARGEST_BLOCK = 256
 _Count = Annotated[int, msgspec.Meta(ge=0)]
 

@@ -7,6 +7,7 @@ from msgspec.structs import replace
 from verbena.bootstrap import files
 from verbena.bootstrap.importing import networks, nv_ipam, nvidia, policies
 from verbena.doctor.check import operators, records
+from verbena.doctor.check.operators import NV_IPAM_KINDS, NVIDIA_API, SRIOV_API
 from verbena.doctor.check.records import Definition
 from verbena.documents import Node, Reader, Scalar
 from verbena.documents.source import NOT_AN_OBJECT, Source
@@ -16,13 +17,11 @@ from verbena.pools.config.fields import Report
 from verbena.pools.config.load import check_names
 from verbena.pools.config.sources import Collector
 
-_SRIOV, _NVIDIA = "sriovnetwork.openshift.io/v1", "mellanox.com/v1alpha1"
-_NV_IPAM = "nv-ipam.nvidia.com/v1alpha1"
 # The operators' other kinds, each with its API, why it is left out, and the fix
 _OTHERS = {
-    "OVSNetwork": (_SRIOV, "Verbena has no OVS plugin", "Keep the operator for it."),
+    "OVSNetwork": (SRIOV_API, "Verbena has no OVS plugin", "Keep the operator for it."),
     "SriovNetworkPoolConfig": (
-        _SRIOV,
+        SRIOV_API,
         "Verbena drains and reboots no node",
         "For rdmaMode, give the entries of adapters that key, and the agent names the remedy.",
     ),
@@ -31,8 +30,8 @@ LIVE_KINDS = (
     NODE,
     NETWORK,
     *operators.KINDS.values(),
-    *(Kind(_NVIDIA, kind, f"{kind.lower()[:-1]}ies") for kind in nvidia.KINDS),
-    *(Kind(_NV_IPAM, kind, f"{kind.lower()}s") for kind in nv_ipam.KINDS),
+    *(Kind(NVIDIA_API, kind, f"{kind.lower()[:-1]}ies") for kind in nvidia.KINDS),
+    *NV_IPAM_KINDS.values(),
     *(Kind(api, kind, f"{kind.lower()}s") for kind, (api, *_) in _OTHERS.items()),
 )
 
@@ -65,7 +64,7 @@ class Importer:
         elif source.kind in nvidia.KINDS:
             imported = nvidia.read(source, node, self._reader, self.findings)
             self._nvidia[source.kind, source.name] = imported
-        elif source.kind in nv_ipam.KINDS and source.group.startswith("nv-ipam"):
+        elif source.kind in NV_IPAM_KINDS and source.group.startswith("nv-ipam"):
             pool = nv_ipam.read(source, self.findings)
             self._address_pools[source.kind.lower(), source.name] = pool
         else:

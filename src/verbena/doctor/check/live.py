@@ -5,17 +5,11 @@ from http import HTTPStatus
 from verbena.doctor.check import operators
 from verbena.doctor.check.objects import Objects
 from verbena.kube.api import Api, ApiError
-from verbena.kube.objects import CONFIG_MAP, NETWORK, NODE, POD, Kind
+from verbena.kube.objects import CONFIG_MAP, NETWORK, NODE, POD
 from verbena.kube.snapshot import listed, resource_kinds
 
-_NV_IPAM = "nv-ipam.nvidia.com/v1alpha1"
 # The checks are of use without these. Nodes still show the pools' names, for example.
-_OPTIONAL = (
-    CONFIG_MAP,
-    *operators.KINDS.values(),
-    Kind(_NV_IPAM, "IPPool", "ippools"),
-    Kind(_NV_IPAM, "CIDRPool", "cidrpools"),
-)
+_OPTIONAL = (CONFIG_MAP, *operators.KINDS.values(), *operators.NV_IPAM_KINDS.values())
 
 
 async def load(api: Api, objects: Objects, *, pods: bool) -> list[str]:

@@ -10,6 +10,7 @@ from verbena import resourceapi
 from verbena.doctor.check import operators, records
 from verbena.doctor.check.configs import Configs
 from verbena.doctor.check.ipam import AddressPool, address_pool
+from verbena.doctor.check.operators import NV_IPAM_KINDS
 from verbena.doctor.check.records import Definition, Opaque, Pod, Reference
 from verbena.documents import Node, Reader
 from verbena.documents.source import NOT_AN_OBJECT, Source, Step
@@ -18,10 +19,9 @@ from verbena.documents.workloads import pod_templates
 from verbena.findings import Finding, InputError
 from verbena.kube.objects import NETWORK
 
-_ADDRESS_POOLS = ("IPPool", "CIDRPool")
 _KINDS = {
     kind.lower(): kind
-    for kind in (*Configs.KINDS, *operators.KINDS, NETWORK.kind, "Pod", "Node", *_ADDRESS_POOLS)
+    for kind in (*Configs.KINDS, *operators.KINDS, NETWORK.kind, "Pod", "Node", *NV_IPAM_KINDS)
 }
 
 
@@ -72,7 +72,7 @@ class Objects:
             self.networks[f"{source.namespace}/{source.name}"] = records.definition(source)
         elif source.kind in operators.KINDS:
             self.operators.add(source)
-        elif source.kind in _ADDRESS_POOLS and source.group.startswith("nv-ipam"):
+        elif source.kind in NV_IPAM_KINDS and source.group.startswith("nv-ipam"):
             self.address_pools[source.kind.lower(), source.name] = address_pool(source)
         elif source.kind == "Node":
             offered = source.read(dict[str, object], "status", "allocatable")

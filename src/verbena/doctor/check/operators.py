@@ -17,8 +17,13 @@ from verbena.pools.config import names, shapes
 from verbena.pools.spec import Place, PoolSpec, Selector
 
 POLICY = "SriovNetworkNodePolicy"
+SRIOV_API = "sriovnetwork.openshift.io/v1"
+NVIDIA_API = "mellanox.com/v1alpha1"
+NV_IPAM_KINDS = {
+    kind: Kind("nv-ipam.nvidia.com/v1alpha1", kind, f"{kind.lower()}s")
+    for kind in ("IPPool", "CIDRPool")
+}
 
-_SRIOV, _NVIDIA = "sriovnetwork.openshift.io/v1", "mellanox.com/v1alpha1"
 _MOST_MELLANOX_VFS = 128
 _COMMON = ("networkNamespace", "ipam", "metaPlugins")
 _VF = {"resourceName": None, "capabilities": None, "linkState": "link_state"}
@@ -31,15 +36,15 @@ _SRIOV_KEYS = {
 }
 # By kind: its API, its plugin, and each field's CNI key, if the value is passed as it is
 _NETWORKS: dict[str, tuple[str, str, dict[str, str | None]]] = {
-    "SriovNetwork": (_SRIOV, "sriov", _SRIOV_KEYS),
-    "SriovIBNetwork": (_SRIOV, "ib-sriov", _VF),
-    "MacvlanNetwork": (_NVIDIA, "macvlan", {key: key for key in ("master", "mode", "mtu")}),
-    "HostDeviceNetwork": (_NVIDIA, "host-device", {"resourceName": None}),
-    "IPoIBNetwork": (_NVIDIA, "ipoib", {"master": "master"}),
+    "SriovNetwork": (SRIOV_API, "sriov", _SRIOV_KEYS),
+    "SriovIBNetwork": (SRIOV_API, "ib-sriov", _VF),
+    "MacvlanNetwork": (NVIDIA_API, "macvlan", {key: key for key in ("master", "mode", "mtu")}),
+    "HostDeviceNetwork": (NVIDIA_API, "host-device", {"resourceName": None}),
+    "IPoIBNetwork": (NVIDIA_API, "ipoib", {"master": "master"}),
 }
 
 KINDS = {kind: Kind(api, kind, f"{kind.lower()}s") for kind, (api, _, _) in _NETWORKS.items()}
-KINDS[POLICY] = Kind(_SRIOV, POLICY, "sriovnetworknodepolicies")
+KINDS[POLICY] = Kind(SRIOV_API, POLICY, "sriovnetworknodepolicies")
 
 
 class NicSelector(Fields):
@@ -138,7 +143,7 @@ class Operators:
         api, plugin, keys = _NETWORKS[source.kind]
         spec = source.read(dict[str, Any], "spec")
         source.warn_of_unknown(spec, [*keys, *_COMMON], ("spec",))
-        version = "1.0.0" if api == _SRIOV else "0.3.1"
+        version = "1.0.0" if api == SRIOV_API else "0.3.1"
         config = {"cniVersion": version, "name": source.name, "type": plugin}
         config |= {key: spec[field] for field, key in keys.items() if key and field in spec}
         config |= {
@@ -153,7 +158,7 @@ class Operators:
         if plugin == "host-device" and resource and not resource.startswith("nvidia.com/"):
             resource = f"nvidia.com/{resource}"
         namespace = spec.get("networkNamespace") or (
-            source.namespace if api == _SRIOV else "default"
+            source.namespace if api == SRIOV_API else "default"
         )
         places = where(source, "spec"), where(source, "spec", "resourceName")
         self._networks[f"{namespace}/{source.name}"] = Definition(

@@ -5,13 +5,13 @@ from collections.abc import Iterable
 
 from verbena.doctor.why.view import View, amounts
 from verbena.dra import DRIVER, names
-from verbena.dra.network_status import ANNOTATION
 from verbena.dra.objects import Result, served_version
 from verbena.dra.slices import UNHEALTHY
 from verbena.escaping import command
 from verbena.findings import Finding, Severity
 from verbena.kube.objects import NODE, Json
 from verbena.kube.resources import slice_kind
+from verbena.networks.selection import NETWORK_STATUS
 from verbena.reconciler.health import NodeHealth
 from verbena.wording import listing
 
@@ -78,7 +78,8 @@ class Running:
         """The PCI addresses that Multus or kubelet has recorded for the pod."""
         found = {each.get("resourceID", "") for _, each in self._statuses()}
         try:
-            listed = json.loads(self._pod["metadata"].get("annotations", {}).get(ANNOTATION, "[]"))
+            annotations = self._pod["metadata"].get("annotations", {})
+            listed = json.loads(annotations.get(NETWORK_STATUS, "[]"))
             functions = (each.get("device-info", {}).get("pci", {}) for each in listed)
             return found | {str(each["pci-address"]) for each in functions if "pci-address" in each}
         except (
