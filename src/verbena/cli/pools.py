@@ -116,9 +116,7 @@ def _print_plans(plans: list[Plan]) -> None:
         if steps := listing(plan.steps(), 8, last=" and "):
             waits = any(device.kind == "vf" for device in plan.must_be_free())
             steps += ", once no pod has those VFs" if waits else ""
-            groups.setdefault(steps, []).append(
-                plan.pf.netdevs[0].name if plan.pf.netdevs else plan.pf.id
-            )
+            groups.setdefault(steps, []).append(plan.pf.label)
     if groups:
         say("With --manage-adapters, the agent would change these adapters:")
     elif any(plan.entry and plan.entry.changes_adapter for plan in plans):
@@ -144,7 +142,7 @@ def _print_pool(pool: Pool, inventory: Inventory, most: int, detailed: bool) -> 
     size = f"{counted(pool.capacity, 'slot')} on {size}" if pool.spec.shared else size
     if pool.members and not detailed:
         adapters = (inventory.parent_of(m.device) or m.device for m in pool.members)
-        size += f" ({listing(d.netdevs[0].name if d.netdevs else d.id for d in adapters)})"
+        size += f" ({listing(adapter.label for adapter in adapters)})"
     if detailed:
         say()
     say(f"{pool.spec.resource}: {size}", bold=pool.spec.resource)

@@ -38,6 +38,11 @@ class Port(_Value, frozen=True, kw_only=True):
     issm: str | None = None  # "issm3"
     gid_addresses: int | None = None  # How many addresses its GID table holds; a PF's RoCE only
 
+    @property
+    def room_for_pods(self) -> int | None:
+        """In its GID table. A pod has an address and a link-local one, and so has the node."""
+        return self.gid_addresses // 2 - 1 if self.gid_addresses else None
+
 
 class RdmaDevice(_Value, frozen=True, kw_only=True):
     """Node names are sysfs's; `Inventory.nodes` says which of them exist under /dev."""
@@ -112,6 +117,11 @@ class Device(_Value, frozen=True, kw_only=True):
     def is_network(self) -> bool:
         """By its PCI class: a network or InfiniBand controller, and not an accelerator."""
         return (self.pci_class or "").startswith(NETWORK_CLASSES)
+
+    @property
+    def label(self) -> str:
+        """What people know it by: its interface's name, or else its ID."""
+        return self.netdevs[0].name if self.netdevs else self.id
 
     @property
     def function(self) -> str:

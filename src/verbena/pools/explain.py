@@ -141,13 +141,12 @@ def _pfs_among_vfs(pool: Pool) -> Iterator[Finding]:
 
 
 def _small_gid_tables(pool: Pool) -> Iterator[Finding]:
-    """Each pod's interface has an address and a link-local one, and so has the node's."""
     room = {
-        rdma.name: port.gid_addresses // 2 - 1
+        rdma.name: port.room_for_pods
         for member in (pool.members if pool.spec.shared else ())
         for rdma in member.device.rdma_devices
         for port in rdma.ports
-        if port.gid_addresses
+        if port.room_for_pods is not None
     }
     if tight := {name: pods for name, pods in room.items() if pods < pool.capacity}:
         fewest = min(tight.values())

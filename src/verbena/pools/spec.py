@@ -54,6 +54,11 @@ class Selector(msgspec.Struct, frozen=True, kw_only=True):
     # By the key's documented spelling: "pfNames", "deviceIDs".
     places: dict[str, Place] = {}
 
+    @property
+    def is_empty(self) -> bool:
+        """Whether it imposes nothing, and so takes every device."""
+        return msgspec.structs.replace(self, places={}) == Selector()
+
 
 class PoolSpec(msgspec.Struct, frozen=True, kw_only=True):
     prefix: str

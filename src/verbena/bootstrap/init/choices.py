@@ -6,7 +6,7 @@ from typing import Literal, NamedTuple
 
 from verbena.adapters.facts import Facts
 from verbena.bootstrap.init import rails
-from verbena.bootstrap.init.rails import LINK_NAMES, Link, Rail, label
+from verbena.bootstrap.init.rails import LINK_NAMES, Link, Rail
 from verbena.findings import Finding, InputError
 from verbena.inventory.model import Inventory
 from verbena.wording import counted, listing
@@ -66,7 +66,7 @@ def choose(inventory: Inventory, facts: Facts, cluster: Cluster, wishes: Wishes)
     usual = min(_VFS, *(rail.pf.total_vfs for rail in found))
     num_vfs = {rail.name: wishes.num_vfs or usual for rail in own if mode == "vfs"}
     if mode == "vfs":
-        why_mode += _about_vfs(num_vfs, [label(rail.pf) for rail in found if rail not in own])
+        why_mode += _about_vfs(num_vfs, [rail.pf.label for rail in found if rail not in own])
     mtus = {}
     for rail in own:
         # A new VF does not inherit its PF's larger MTU.
@@ -74,7 +74,7 @@ def choose(inventory: Inventory, facts: Facts, cluster: Cluster, wishes: Wishes)
         kept = now if mode == "vfs" and link == "roce" and now > 1500 else None
         if mtu := wishes.mtu or kept:
             mtus[rail.name] = mtu
-    named = listing((f"{rail.name} is {label(rail.pf)}" for rail in found), 16, last=" and ")
+    named = listing((f"{rail.name} is {rail.pf.label}" for rail in found), 16, last=" and ")
     reasons = {
         "--rails": f"In PCI order, {named}.{_left_out(left_out)}",
         "--link": f"{LINK_NAMES[link]}, which is the rails' link layer.",
@@ -90,9 +90,9 @@ def choose(inventory: Inventory, facts: Facts, cluster: Cluster, wishes: Wishes)
 
 
 def _mode(found: Sequence[Rail], exclusive: bool, wishes: Wishes) -> tuple[Mode, str]:
-    without = listing(label(rail.pf) for rail in found if not rail.pf.total_vfs)
-    bonded = listing(label(rail.pf) for rail in found if rail.pf.bond)
-    with_vfs = listing(label(rail.pf) for rail in found if rail.pf.num_vfs)
+    without = listing(rail.pf.label for rail in found if not rail.pf.total_vfs)
+    bonded = listing(rail.pf.label for rail in found if rail.pf.bond)
+    with_vfs = listing(rail.pf.label for rail in found if rail.pf.num_vfs)
     wanted = wishes.mode or ("vfs" if wishes.num_vfs else None)
     fewest = min(rail.pf.total_vfs for rail in found)
     if wanted == "vfs" and fewest < (wishes.num_vfs or 1):
@@ -156,7 +156,8 @@ def _subnets(found: Sequence[Rail], whole: IPv4Network) -> dict[str, str]:
 def _slots(found: Sequence[Rail]) -> int:
     """As many pods as the smallest GID table has room for, beside the node itself."""
     ports = (port for rail in found for rdma in rail.pf.rdma_devices for port in rdma.ports)
-    return min([_SLOTS, *(max(p.gid_addresses // 2 - 1, 1) for p in ports if p.gid_addresses)])
+    room = [port.room_for_pods for port in ports if port.room_for_pods is not None]
+    return max(min([_SLOTS, *room]), 1)
 
 
 def _doubts(

@@ -31,10 +31,6 @@ class Rails(NamedTuple):
     left_out: dict[str, str]  # Why, by adapter
 
 
-def label(pf: Device) -> str:
-    return pf.netdevs[0].name if pf.netdevs else pf.id
-
-
 def find(inventory: Inventory, link: Link | None, named: Sequence[str]) -> Rails:
     """`named` are interfaces or addresses that the user has chosen. Raises InputError."""
     pfs = [each for each in inventory.devices.values() if each.kind == "pf" and each.is_network]
@@ -55,7 +51,7 @@ def find(inventory: Inventory, link: Link | None, named: Sequence[str]) -> Rails
             left_out.setdefault(pf.id, f"it is not {LINK_NAMES[link]}")
     # The inventory is in address order, which is the same on servers of one model.
     found = [pf for pf in pfs if pf.id not in left_out]
-    reasons = {label(pf): left_out[pf.id] for pf in pfs if pf.id in left_out}
+    reasons = {pf.label: left_out[pf.id] for pf in pfs if pf.id in left_out}
     if not found:
         raise InputError(_no_rails(pfs, reasons, inventory))
     return Rails(link, [Rail(f"rail{n}", pf) for n, pf in enumerate(found)], reasons)
@@ -81,7 +77,7 @@ def _link_of(pf: Device) -> Link:
 
 
 def _named(name: str, pfs: Sequence[Device], unusable: dict[str, str]) -> Device:
-    by_name = {key: pf for pf in pfs for key in (pf.id, pf.id.removeprefix("0000:"), label(pf))}
+    by_name = {key: pf for pf in pfs for key in (pf.id, pf.id.removeprefix("0000:"), pf.label)}
     if (pf := by_name.get(name) or by_name.get(name.lower())) and pf.id not in unusable:
         return pf
     if pf:

@@ -19,7 +19,7 @@ def entry(fields: Fields) -> AdapterSpec:
         _selector(Fields(node, fields.report, fields.subject))
         for node in fields.mappings("selectors")
     ]
-    selects_all = any(replace(each, places={}) == Selector() for each in selectors)
+    selects_all = any(each.is_empty for each in selectors)
     if (not selectors or selects_all) and fields.report.refusals == refusals:
         message = "The entry does not say which adapters it is for."
         fix = f"Give selectors at least one of: {', '.join(keys.ADAPTER_SELECTOR.keys)}."

@@ -58,7 +58,7 @@ def shared_pool(fields: Fields) -> PoolSpec:
         selector.check_keys(keys.SHARED_SELECTOR)
         reader = SelectorReader(selector, keys.SHARED_SELECTOR.keys, shared=True)
         selectors.append(reader.selector())
-    selectors = legacy.fold_devices(fields, [each for each in selectors if _selects(each)])
+    selectors = legacy.fold_devices(fields, [each for each in selectors if not each.is_empty])
     if not selectors and fields.report.refusals == refusals:
         _refuse_unselective(fields)
     return replace(pool, selectors=tuple(selectors), shared=True, slots=_slots(fields, 0))
@@ -75,7 +75,7 @@ def helm_shared_pool(fields: Fields) -> PoolSpec:
     pool = _named(fields, keys.HELM_SHARED, SHARED_PREFIX)
     refusals = fields.report.refusals
     selector = SelectorReader(fields, keys.HELM_SHARED.keys, shared=True).selector()
-    if not _selects(selector) and fields.report.refusals == refusals:
+    if selector.is_empty and fields.report.refusals == refusals:
         _refuse_unselective(fields)
     return replace(pool, selectors=(selector,), shared=True, slots=_slots(fields, HELM_SLOTS))
 
@@ -168,10 +168,6 @@ def _slots(fields: Fields, default: int) -> int:
         fix = "Set it to the number of containers that may share the devices, such as 63."
         fields.note("no-capacity", fields.line("rdmaHcaMax"), message, fix)
     return default if slots is None else slots
-
-
-def _selects(selector: Selector) -> bool:
-    return replace(selector, places={}) != Selector()
 
 
 def _refuse_unselective(fields: Fields) -> None:
