@@ -5,6 +5,7 @@ import io
 import tarfile
 import time
 from pathlib import Path
+from typing import NamedTuple
 
 import click
 
@@ -27,6 +28,12 @@ from verbena.wording import counted, listing
 
 _WAIT_SECONDS = 2.0
 _WATCH_SECONDS = 5.0
+
+
+class _Status(NamedTuple):
+    components: Components
+    gathered: Gathered
+    judged: verdict.Verdict
 
 
 @click.command(
@@ -94,7 +101,8 @@ def command(
     if dump_nodes and not dump:
         raise click.UsageError("--dump-node needs --dump.")
     if replayed:
-        return show(read_gathered(replayed), output, pods=pods)
+        gathered = read_gathered(replayed)
+        return show(gathered, verdict.judge(gathered), output, pods=pods)
     if dump and (dump.exists() or not dump.parent.is_dir()):
         raise _unwritable(dump, "It exists already" if dump.exists() else "Its folder is missing")
 
@@ -103,36 +111,36 @@ def command(
             if watch:
                 await _watch(api, pods=pods)
             deadline = time.monotonic() + (timeout if wait else 0)
-            components, gathered = await _until_sound(api, deadline, pods=pods or bool(dump))
-            if not dump:
-                return show(gathered, output, pods=pods)
-            kubectl = Kubectl(kubeconfig, context)
-            more = await _dump(api, components, kubectl, gathered, dump, dump_nodes)
-            return show(gathered, output, pods=pods, more=more)
+            status = await _until_sound(api, deadline, pods=pods or bool(dump))
+            more = []
+            if dump:
+                more = await _dump(api, Kubectl(kubeconfig, context), status, dump, dump_nodes)
+            return show(status.gathered, status.judged, output, pods=pods, more=more)
 
     return asking(ask())
 
 
-async def _gather(api: Api, *, pods: bool) -> tuple[Components, Gathered]:
+async def _gather(api: Api, *, pods: bool) -> _Status:
     components = await Components.of(api)
     if components.forbidden and not components.agents():
         message = "This account may not list pods, so no agent can be found."
         fix = "Use an account that may list pods in all namespaces."
         raise InputError(Finding("forbidden", "error", "API server", message, fix))
     gathered = await gather_nodes(api, components, holders=pods, progress=Progress())
-    named = verdict.nodes_to_name(gathered, verdict.judge(gathered))
+    judged = verdict.judge(gathered)
+    named = verdict.nodes_to_name(gathered, judged)
     await name_pods(api, gathered, named | {node.name for node in gathered.nodes if node.holders})
-    return components, gathered
+    return _Status(components, gathered, judged)
 
 
-async def _until_sound(api: Api, deadline: float, *, pods: bool) -> tuple[Components, Gathered]:
+async def _until_sound(api: Api, deadline: float, *, pods: bool) -> _Status:
     progress = Progress()
     while True:
         try:
-            components, gathered = await _gather(api, pods=pods)
-            found = verdict.findings(gathered, verdict.judge(gathered))
+            status = await _gather(api, pods=pods)
+            found = verdict.findings(status.gathered, status.judged)
             if not has_errors(found) or time.monotonic() >= deadline:
-                return components, gathered
+                return status
             progress(f"Waiting, because of {found[0].code}: {found[0].subject}")
         except ApiError as error:
             if not error.passing or time.monotonic() >= deadline:
@@ -144,36 +152,32 @@ async def _watch(api: Api, *, pods: bool) -> None:
     last = None
     while True:
         try:
-            _, gathered = await _gather(api, pods=pods)
+            _, gathered, judged = await _gather(api, pods=pods)
         except ApiError as error:
             if not error.passing:
                 raise
             say(f"{time.strftime('%X')} The status is unknown: {error}.", err=True)
             last = None
         else:
-            if (current := json_text(document(gathered, pods=pods))) != last:
+            if (current := json_text(document(gathered, judged, pods=pods))) != last:
                 last = current
                 say(time.strftime("%X"), bold=time.strftime("%X"))
-                show(gathered, "text", pods=pods)
+                show(gathered, judged, "text", pods=pods)
                 say()
         await asyncio.sleep(_WATCH_SECONDS)
 
 
 async def _dump(
-    api: Api,
-    components: Components,
-    kubectl: Kubectl,
-    gathered: Gathered,
-    path: Path,
-    wanted: tuple[str, ...],
+    api: Api, kubectl: Kubectl, status: _Status, path: Path, wanted: tuple[str, ...]
 ) -> list[Finding]:
+    components, gathered, judged = status
     if unknown := [name for name in wanted if name not in components.agents()]:
         raise click.UsageError(f"There is no agent on {listing(unknown)}.")
-    nodes = list(dict.fromkeys(wanted)) or chosen_nodes(verdict.judge(gathered))
+    nodes = list(dict.fromkeys(wanted)) or chosen_nodes(judged)
     content = io.BytesIO()
     with tarfile.open(fileobj=content, mode="w:gz") as tar:
         archive = Archive(tar, gathered)
-        archive.add_text(["status.json"], json_text(document(gathered, pods=True)))
+        archive.add_text(["status.json"], json_text(document(gathered, judged, pods=True)))
         dump = Dump(api, components, kubectl, archive)
         await dump.add(nodes, Progress())
     _write(path, content.getvalue())

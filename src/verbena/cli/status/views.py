@@ -30,12 +30,18 @@ _CELLS = {
 }
 
 
-def show(gathered: Gathered, output: str, *, pods: bool, more: Sequence[Finding] = ()) -> int:
+def show(
+    gathered: Gathered,
+    judged: verdict.Verdict,
+    output: str,
+    *,
+    pods: bool,
+    more: Sequence[Finding] = (),
+) -> int:
     """Returns the exit status."""
-    judged = verdict.judge(gathered)
     findings = worst_first([*verdict.findings(gathered, judged), *more])
     if output == "json":
-        print_json(document(gathered, pods=pods) | {"findings": findings})
+        print_json(document(gathered, judged, pods=pods) | {"findings": findings})
         return int(has_errors(findings))
     say(f"{sum_up(findings)} {_components(gathered)}", hang=0, bold=sum_up(findings))
     tables = [
@@ -55,8 +61,8 @@ def show(gathered: Gathered, output: str, *, pods: bool, more: Sequence[Finding]
     return int(has_errors(findings))
 
 
-def document(gathered: Gathered, *, pods: bool) -> Json:
-    judged, nodes = verdict.judge(gathered), []
+def document(gathered: Gathered, judged: verdict.Verdict, *, pods: bool) -> Json:
+    nodes = []
     for node in gathered.nodes:
         status = node.status or NodeStatus(version="")
         rails = [msgspec.to_builtins(rail) for rail in status.rails]
