@@ -1,27 +1,24 @@
 """Network namespaces, held open by descriptor."""
 
-import array
 import contextlib
 import ctypes
 import errno
-import fcntl
 import os
 import socket
-import struct
 from collections.abc import Iterator
 from functools import cached_property
 from typing import Self
 
+from verbena.linux import ethtool
 from verbena.linux.descriptors import mounted
 from verbena.linux.host import Host
 from verbena.linux.ip import Ip
 from verbena.linux.links import Link, Links
-from verbena.linux.netlink import NETLINK_RDMA, NETLINK_ROUTE, Netlink, string
+from verbena.linux.netlink import NETLINK_RDMA, NETLINK_ROUTE, Netlink
 from verbena.linux.rdma import RdmaDevices
 from verbena.linux.vfs import Vfs
 
 _CLONE_NEWNET = 0x40000000
-_SIOCETHTOOL, _ETHTOOL_GDRVINFO = 0x8946, 3
 _OWN = "/proc/thread-self/ns/net"
 MOUNTS = "/var/run/netns"  # Where runtimes keep sandboxes' namespaces
 
@@ -124,11 +121,9 @@ class Namespace:
             return None
         if link.device:
             return link.device
-        info = array.array("B", struct.pack("I192x", _ETHTOOL_GDRVINFO))
-        request = struct.pack("16sP16x", os.fsencode(link.name), info.buffer_info()[0])
         with self.socket(socket.AF_INET) as probe, contextlib.suppress(OSError):
-            fcntl.ioctl(probe, _SIOCETHTOOL, request)
-        return string(info.tobytes()[100:132]) or None
+            return ethtool.bus_address(probe, link.name) or None
+        return None
 
     @cached_property
     def _route(self) -> Netlink:
