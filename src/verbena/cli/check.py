@@ -6,7 +6,6 @@ from functools import partial
 import click
 from msgspec.structs import replace
 
-from verbena.adapters.facts import gather
 from verbena.cli.cluster import asking, cluster_options
 from verbena.cli.common import PATH, output_option, prefix_option, to_host
 from verbena.cli.help import Command
@@ -17,7 +16,6 @@ from verbena.doctor.check.run import check
 from verbena.documents import Node, Reader
 from verbena.documents.limits import CLUSTER
 from verbena.findings import Finding, InputError
-from verbena.inventory.scan import scan
 from verbena.linux.host import Host
 from verbena.wording import counted, listing
 
@@ -74,11 +72,9 @@ def command(
     if not (live or objects.read.total() or objects.skipped):
         refusals = (replace(each, severity="error") for each in objects.findings)
         raise InputError(*unusable, *refusals, *([] if unusable or objects.findings else [_EMPTY]))
-    inventory = scan(host) if host else None
-    facts = gather(host, inventory) if host and inventory else None
     of_one_node = host or node_name or node_labels is not None
     narrow = partial(narrowed, name=node_name, labels=node_labels) if of_one_node else None
-    findings += check(objects, resource_prefix, inventory, narrow, facts)
+    findings += check(objects, resource_prefix, host, narrow)
     if objects.skipped:
         parts = (f"{what} ({count:,})" for what, count in objects.skipped.most_common())
         message = f"Not checked: {listing(parts, 1000 if verbose() else 8)}."

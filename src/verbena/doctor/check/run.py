@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 from msgspec.structs import replace
 
-from verbena.adapters.facts import Facts
+from verbena.adapters.facts import Facts, gather
 from verbena.adapters.preview import preview
 from verbena.doctor.check import claims
 from verbena.doctor.check.addresses import Addresses
@@ -13,18 +13,18 @@ from verbena.doctor.check.networks import Network
 from verbena.doctor.check.objects import Objects
 from verbena.doctor.check.pods import Pods
 from verbena.findings import Finding, worst_first
-from verbena.inventory.model import Inventory
+from verbena.inventory.scan import scan
+from verbena.linux.host import Host
 from verbena.pools.spec import Config
 
 
 def check(
     objects: Objects,
     prefix: str = "intel.com",
-    inventory: Inventory | None = None,
+    host: Host | None = None,
     narrow: Callable[[Config], tuple[Config, list[Finding]]] | None = None,
-    facts: Facts | None = None,
 ) -> list[Finding]:
-    """With an `inventory`, pools and masters are also matched against that node.
+    """With a `host`, pools and masters are also matched against that node.
 
     `narrow` gives the part of the configs that is for one node.
     """
@@ -39,9 +39,11 @@ def check(
         config, left_out = narrow(config)
         pools |= {pool.resource: pool for pool in config.pools}
         findings += left_out
-    if inventory:
+    inventory = None
+    if host:
+        inventory = scan(host)
         own = config if narrow else replace(config, pools=tuple(pools.values()))
-        seen = preview(own, inventory, facts or Facts())
+        seen = preview(own, inventory, gather(host, inventory) if own.adapters else Facts())
         members = {pool.spec.resource: [m.device for m in pool.members] for pool in seen.pools}
         findings += seen.findings
 
@@ -58,10 +60,8 @@ def check(
     for pod in objects.pods:
         findings += pods.check(pod)
     in_claims = claims.named_networks(objects)
-    links, addresses = (
-        Links(objects, pools, mtus, inventory, members),
-        Addresses(objects, pods.users),
-    )
+    links = Links(objects, pools, mtus, inventory, members)
+    addresses = Addresses(objects, pods.users)
     for network in networks.values():
         findings += network.check()
         findings += addresses.check(network)
