@@ -5,7 +5,7 @@ from types import SimpleNamespace
 import pytest
 
 from verbena.doctor.pair import Link, Pair
-from verbena.doctor.pod import examine, rails
+from verbena.doctor.pod import Rail, examine, rails
 from verbena.linux.containers import Adapter, Container, Gid, Interface, Port
 
 
@@ -62,6 +62,25 @@ def test_an_adapter_without_roce_gids_has_a_rail(seen, shown, flags):
     assert list(examine("pod", seen)) == []
     end = SimpleNamespace(address="192.0.2.1", exec_words=lambda *words: words)
     assert all(f"-i 1 {flags} -n" in each for each in Pair(end, end).commands(Link(rail, rail)))
+
+
+@pytest.mark.parametrize(
+    ("address", "kind", "pod_address", "server"),
+    [
+        ("2001:db8::1/64", "IPv6", "10.0.0.1", "--ipv6-addr 2001:db8::1"),
+        ("fe80::1/64", "link-local", "fd00::1", "--ipv6-addr fd00::1"),
+        ("fe80::1/64", "link-local", "10.0.0.1", "10.0.0.1"),
+        ("192.0.2.1/24", "IPv4", "fd00::1", "192.0.2.1"),
+    ],
+)
+def test_both_ends_are_told_of_an_ipv6_server(address, kind, pod_address, server):
+    rail = Rail(device="mlx5_0", port=1, link_layer="Ethernet", address=address, gid_kind=kind)
+    end = SimpleNamespace(address=pod_address, exec_words=lambda *words: words)
+    start = ["kubectl", "ib_send_bw", "-d", "mlx5_0", "-i", "1"]
+    *family, target = server.split()
+    serving = [*start, *family, "-n", "100", "-F", "--report_gbits"]
+    commands = Pair(end, end).commands(Link(rail, rail))
+    assert [each.split() for each in commands] == [serving, [*serving, target]]
 
 
 def test_only_a_pods_own_devices_are_said_to_fail():

@@ -47,11 +47,12 @@ def links(server: list[Rail], client: list[Rail]) -> list[Link]:
     return found + [Link(*pair) for pair in zip(left, rest, strict=False)]
 
 
-def perftest_flags(rail: Rail) -> list[str]:
-    """Those that choose the rail's port, GID and transport."""
+def perftest_flags(rail: Rail, server: str) -> list[str]:
+    """They choose the rail's port, GID and transport, and the family of the address `server`."""
     index = [] if rail.gid_index is None else ["-x", str(rail.gid_index)]
     transport = _TRANSPORT_FLAGS.get(rail.transport or "", ())
-    return ["-d", rail.device, "-i", str(rail.port), *index, *transport]
+    family = ["--ipv6-addr"] if ":" in server else []  # Both ends assume IPv4 otherwise.
+    return ["-d", rail.device, "-i", str(rail.port), *index, *transport, *family]
 
 
 class Pair:
@@ -185,10 +186,19 @@ class Pair:
         return self._client.address, self._server.address
 
     def _words(self, link: Link) -> tuple[list[str], list[str]]:
-        def words(rail: Rail) -> list[str]:
-            return ["ib_send_bw", *perftest_flags(rail), "-n", "100", "-F", "--report_gbits"]
+        _, server = self._addresses(link)
 
-        return words(link.server), [*words(link.client), self._addresses(link)[1]]
+        def words(rail: Rail) -> list[str]:
+            return [
+                "ib_send_bw",
+                *perftest_flags(rail, server),
+                "-n",
+                "100",
+                "-F",
+                "--report_gbits",
+            ]
+
+        return words(link.server), [*words(link.client), server]
 
     def _found(self, link: Link, code: str, severity: Severity, message: str, fix: str) -> Finding:
         subject = (

@@ -47,8 +47,13 @@ async def measure(sender: Port, receiver: Port, seconds: int) -> Outcome:
 
     def words(port: Port) -> list[str]:
         limit = "timeout", str(seconds + _SLACK_SECONDS)
-        family = ["--ipv6-addr"] if ":" in receiver.host else []
-        flags = *perftest_flags(port.rail), *family, "-D", str(seconds), "-F", "--report_gbits"
+        flags = (
+            *perftest_flags(port.rail, receiver.host),
+            "-D",
+            str(seconds),
+            "-F",
+            "--report_gbits",
+        )
         return [*limit, PROGRAM, *flags]
 
     serving = asyncio.create_task(receiver.shell.run(*words(receiver)))
