@@ -1,7 +1,9 @@
 """`doctor node` on links that are degraded, and on links that only look so."""
 
 import json
+import shutil
 import time
+from types import SimpleNamespace
 
 import pytest
 
@@ -10,11 +12,12 @@ from tests.ports.rails import DOWNSTREAM, PFS, SWITCHES, Rails
 from verbena.doctor import hostfacts, node
 from verbena.inventory.scan import scan
 from verbena.journal.folder import StateFolder
+from verbena.linux import netns
 from verbena.linux.host import Host
 from verbena.pools.config import load_config
 from verbena.pools.spec import Config
 from verbena.ports import history
-from verbena.ports.survey import survey
+from verbena.ports.survey import findings_of, survey
 
 OLDER = {"port-down", "zero-guid"}
 
@@ -58,6 +61,36 @@ def test_each_degraded_rail_is_named_and_a_snapshot_says_the_same(tmp_path, link
     assert "32 GT/s x4" in found["pcie-degraded"]["message"]
     assert "211 times" in found["link-flapping"]["message"]
     assert verbena(*flags, tmp_path / "copy").stdout == result.stdout
+
+
+@pytest.mark.parametrize("rdma", [False, True])
+def test_an_adapter_in_a_pod_is_read_from_that_pods_sysfs(tmp_path, monkeypatch, rdma):
+    outside, inside = (Rails.simulated(tmp_path / name) for name in ("host", "pod"))
+    outside.host.move_into_pod(PFS[1], rdma=rdma)
+    if rdma:  # The simulation leaves the files that `Rails` has added.
+        shutil.rmtree(next(outside.function(PFS[1]).glob("infiniband/*")))
+    host = Host(outside.root)
+    inventory = scan(host, every_attribute=True)
+
+    def found():
+        findings = findings_of(survey(host, inventory), inventory, Config())
+        return [(each.code, each.subject) for each in findings]
+
+    def namespace(root):
+        return SimpleNamespace(mount_sysfs=lambda mounts: f"{root}/sys")
+
+    subject = inventory.devices[PFS[1]].rdma_devices[0].name
+    assert inventory.devices[PFS[1]].rdma_away == rdma
+    assert found() == [("skipped", subject)]
+
+    monkeypatch.setattr(netns, "each", lambda host: map(namespace, (outside.root, inside.root)))
+    host.live = True
+    assert found() == []
+    inside.set_netdev(PFS[1], speed=100000)
+    assert found() == [("link-slow", subject)]
+    if rdma:
+        inside.set_rdma(PFS[1], "ports/1", state="1: DOWN")
+        assert found() == [("port-down", subject)]
 
 
 def test_an_ethernet_interfaces_speed_counts_too(rails):

@@ -33,6 +33,15 @@ def folders_of(device: Device, host: Sysfs, pod: Sysfs | None = None) -> Folders
     return Folders(rdma, ports, netdev)
 
 
+def is_inside(device: Device, pod: Sysfs) -> bool:
+    """Whether this is the sysfs of the network namespace that has what is away from the host."""
+    function = pod.folder(_bus_path(device))
+    if not device.rdma_away:
+        return bool(function.child("net").names())
+    on_host = {each.name for each in device.management_devices}
+    return bool(function.child("infiniband").names() - on_host)
+
+
 def function_of(device: Device, host: Sysfs) -> Folder:
     for rdma in device.rdma_devices:
         if (above := rdma.sysfs_path.rsplit("/", 2)[0]).endswith(f"/{device.id}"):
