@@ -156,11 +156,7 @@ class Pair:
                 self._found(link, each.code, "error", each.message, each.fix) for each in causes
             )
         elif client.returncode == _TIMED_OUT or any(each.code == "roce-blocked" for each in found):
-            fix = (
-                remedies.ROCE
-                if link.server.gid_kind
-                else "Check the subnet manager's routes and partitions."
-            )
+            fix = remedies.ROCE if link.server.gid_kind else remedies.INFINIBAND
             yield self._found(
                 link,
                 "roce-blocked",

@@ -15,6 +15,7 @@ TCP = (
     "firewall on."
 )
 ROCE = "Allow UDP 4791 between the two addresses, in host firewalls and switch ACLs."
+INFINIBAND = "Check the subnet manager's routes and partitions."
 LIBRARIES = "Add libibverbs1 and ibverbs-providers (or rdma-core) to the image."
 ZERO_GUID = (
     # Given both in one request, the kernel sets only the first, and reports no error.

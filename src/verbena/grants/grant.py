@@ -31,7 +31,6 @@ class Terms(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     @classmethod
     def of(cls, spec: PoolSpec, member: Member) -> "Terms":
         device, selector, info = member.device, member.selector, spec.additional_info
-        address = device.parent if device.kind == "sf" and device.parent else device.id
         return cls(
             rdma=selector.is_rdma or spec.shared,
             vhost_net=selector.need_vhost_net,
@@ -40,7 +39,7 @@ class Terms(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
             and not spec.shared
             and device.kind != "soft",
             topology=not spec.exclude_topology,
-            extra=info.get("*", {}) | info.get(address, {}),
+            extra=info.get("*", {}) | info.get(device.function, {}),
             isolate=bool(spec.isolate),
             verbs_only=spec.verbs_only,
             memlock=spec.memlock,

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from verbena import addresses
-from verbena.addresses.ranges import span_of
+from verbena.addresses.ranges import overlap, span_of
 from verbena.attach import kinds
 from verbena.cnierror import CniError
 from verbena.doctor.check import ipam
@@ -45,12 +45,7 @@ class Addresses:
         """One finding for each group of networks whose subnets overlap."""
         group: list[_Use] = []
         for use in sorted(self._uses, key=_outer_first):
-            outer = group[0].range.subnet if group else None
-            if not (
-                outer
-                and outer.version == use.range.subnet.version
-                and outer.overlaps(use.range.subnet)
-            ):
+            if group and not overlap(group[0].range.subnet, use.range.subnet):
                 yield from _shared(group)
                 group = []
             group.append(use)

@@ -1,17 +1,16 @@
 """The addresses that a network's IPAM plugin would hand out."""
 
 from collections.abc import Iterator, Mapping
-from ipaddress import IPv4Network, IPv6Network, ip_address, ip_interface, ip_network
+from ipaddress import ip_address, ip_interface, ip_network
 from typing import Any, NamedTuple
 
 from verbena import addresses
 from verbena.addresses import config as address_configs
+from verbena.addresses.ranges import Subnet
 from verbena.cnierror import CniError, Code
 from verbena.documents.source import Source
 from verbena.findings import nearest
 from verbena.networks.keys import Keys
-
-Subnet = IPv4Network | IPv6Network
 
 _COMMON = "type routes dns"
 # The keys of each plugin that is checked

@@ -40,14 +40,9 @@ def from_output(outcome: Outcome, sender: Port) -> Finding:
             return each
     # An adapter gives up after seven retries. Soft RoCE goes on, and the rate is then 0.
     if outcome.reported is not None or any(each.code == "roce-blocked" for each in found):
-        fix = "Check the subnet manager's routes and partitions."
-        return Finding(
-            "roce-blocked",
-            "error",
-            "",
-            "TCP works, but no RDMA packet is acknowledged.",
-            remedies.ROCE if sender.rail.gid_kind else fix,
-        )
+        message = "TCP works, but no RDMA packet is acknowledged."
+        fix = remedies.ROCE if sender.rail.gid_kind else remedies.INFINIBAND
+        return Finding("roce-blocked", "error", "", message, fix)
     status, text = next((each for each in ends.values() if each.text.strip()), outcome.receiver)
     said = " ".join(text.split())[-200:] or "nothing"
     message = f"{PROGRAM} ended with status {status} before it had a result, and said: {said}"
