@@ -189,9 +189,8 @@ def _cdi_files(inventory: Inventory, facts: HostFacts) -> Iterator[Finding]:
             )
         for name, nodes in file.nodes.items():
             qualified = f"{file.kind}={name}"
-            if (
-                first := defined.setdefault((os.path.dirname(file.path), qualified), file.path)
-            ) != file.path:
+            first = defined.setdefault((os.path.dirname(file.path), qualified), file.path)
+            if first != file.path:
                 message = (
                     f"{first} defines {file.kind} too, so the runtime resolves neither's devices."
                 )

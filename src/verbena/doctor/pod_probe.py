@@ -92,10 +92,8 @@ class Nodes(contextlib.ExitStack):
                 message = "This account may not list pods, so no agent can be found there."
             unreached = Finding("no-access", "error", node, message, fix)
             raise InputError(*self._components.agents_down({node}), unreached)
-        name, scope = (
-            f"verbena-doctor-{secrets.token_hex(4)}",
-            [*self.kubectl.flags, "-n", self._namespace],
-        )
+        name = f"verbena-doctor-{secrets.token_hex(4)}"
+        scope = [*self.kubectl.flags, "-n", self._namespace]
         container = {
             "name": "doctor",
             "image": self._image,

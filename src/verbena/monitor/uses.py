@@ -47,10 +47,8 @@ class Users:
 
     def now(self, snapshot: Snapshot) -> Usage:
         """On the event loop."""
-        holds, claims = (
-            self._allocations.device_plugin_holds(),
-            list(self._claims.prepared.values()),
-        )
+        holds = self._allocations.device_plugin_holds()
+        claims = list(self._claims.prepared.values())
         uses = tuple(dict.fromkeys([*_of_holds(holds, snapshot), *_of_claims(claims, snapshot)]))
         by_adapter: dict[str, list[Use]] = {}
         for use in uses:

@@ -59,9 +59,8 @@ def following(last: Snapshot, inputs: Inputs, pools: Iterable[Pool]) -> Snapshot
             marked = {name: replace(o, problem="it is being set up") for name, o in unready.items()}
             current[key] = pool if pool.shared else replace(pool, devices=pool.devices | marked)
     degraded = set()
-    for key in {
-        spec.key for spec in inputs.config.pools if spec.withdraw_degraded
-    } & current.keys():
+    opted_in = {spec.key for spec in inputs.config.pools if spec.withdraw_degraded}
+    for key in opted_in & current.keys():
         if adapters := dict(on_degraded(current[key], inputs.inventory, inputs.degraded)):
             reasons = {name: inputs.degraded[adapter] for name, adapter in adapters.items()}
             current[key] = withdrawing(current[key], reasons, inputs.holders)

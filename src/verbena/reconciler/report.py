@@ -29,10 +29,7 @@ class Reporter:
             log.info("pool removed", resource=resource)
         for resource, offer in offers.items():
             before = self._offers.get(resource)
-            if not before or (list(before.devices), before.slots) != (
-                list(offer.devices),
-                offer.slots,
-            ):
+            if not before or _members(before) != _members(offer):
                 _log_members(offer, selections.get(resource))
             _log_health(offer, before)
         self._offers = dict(offers)
@@ -47,6 +44,10 @@ class Reporter:
             if finding not in self._findings:
                 log_finding(finding)
         self._findings = set(findings)
+
+
+def _members(offer: PoolOffer) -> tuple[list[str], tuple[str, ...]]:
+    return list(offer.devices), offer.slots
 
 
 def _log_members(offer: PoolOffer, selection: Pool | None) -> None:

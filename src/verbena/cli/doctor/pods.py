@@ -142,9 +142,9 @@ def pair(
             progress(f"Examining rail {number} of {len(found)}")
             link.commands = both.commands(link)
             problems = list(both.examine(link))
-            findings += problems + (
-                list(both.run(link)) if run and healthy and not problems else []
-            )
+            findings += problems
+            if run and healthy and not problems:
+                findings += both.run(link)
             speed = link.gigabits_per_second
             lines += [
                 f"{link.server}  <-  {link.client}" + ("" if speed is None else f": {speed:g} Gb/s")

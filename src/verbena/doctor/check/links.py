@@ -114,10 +114,8 @@ class Links:
             if ids := sorted({f'"{d.device}"' for d in members if d.kind == "vf"}):
                 fix = f'Add "devices": [{", ".join(ids)}] to the pool\'s selector.'
             yield at.error("pf-in-vf-pool", message, fix)
-        found, zero = (
-            infiniband(network.config),
-            [d.id for d in members if remedies.has_zero_guid(d)],
-        )
+        found = infiniband(network.config)
+        zero = [d.id for d in members if remedies.has_zero_guid(d)]
         if found and not found.awaits_marker and zero:
             message = (
                 f"{listing(zero)} has an all-zero GUID and the network supplies none, so "

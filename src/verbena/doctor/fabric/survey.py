@@ -167,7 +167,8 @@ class Survey:
             if port in free:
                 pairs = {p: (port, p) if sends else (p, port) for p in free if p != port}
                 ranked = [(rank(port, sends, p), v) for p, v in pairs.items() if v not in tried]
-                yield from [min(ranked)[1]] if ranked else []
+                if ranked:
+                    yield min(ranked)[1]
         if len(self.ports) <= _EVERY_PAIR_UP_TO:
             yield from (p for p in combinations(self.ports, 2) if not tried.keys() & {p, p[::-1]})
         # A pair that has failed just once may have met a passing disturbance.

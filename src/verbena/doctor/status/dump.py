@@ -84,9 +84,9 @@ class Dump:
         title = "_".join(filter(None, (pod["spec"].get("nodeName"), name)))
         for container in pod.get("status", {}).get("containerStatuses", ())[:1]:
             path = f"{POD.path(namespace, name)}/log?container={container['name']}&{_LOG}"
-            wanted = {"": ""} | (
-                {".previous": "&previous=true"} if container["restartCount"] else {}
-            )
+            wanted = {"": ""}
+            if container["restartCount"]:
+                wanted[".previous"] = "&previous=true"
             for suffix, query in wanted.items():
                 try:
                     text = (await self._api.read(path + query)).decode(errors="replace")

@@ -115,10 +115,10 @@ class Why:
             *status.get("initContainerStatuses", ()),
             *status.get("containerStatuses", ()),
         ):
-            states = (*container["state"].values(), *container.get("lastState", {}).values())
-            for message in (
-                [] if "running" in container["state"] else (s.get("message", "") for s in states)
-            ):
+            if "running" in container["state"]:
+                continue
+            for state in (*container["state"].values(), *container.get("lastState", {}).values()):
+                message = state.get("message", "")
                 if "verbena" in message.lower() or "CDI device" in message:
                     cause = message.rpartition("stderr: ")[2]
                     usual = "See the agent's log on that node, and run `verbena doctor node` there."

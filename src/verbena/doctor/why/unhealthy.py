@@ -109,15 +109,13 @@ class Running:
         with self._view.optional("the pod's node"):
             node = await self._view.api.get(NODE.path(None, self._node), Json)
         total, healthy = amounts(node or {}, "capacity"), amounts(node or {}, "allocatable")
-        return [
-            self._found(
-                f"It runs, but some devices of {name} on its node are unhealthy.", "warning"
-            )
-            if healthy.get(name)
-            else self._found(f"It runs, but all devices of {name} on its node are unhealthy.")
-            for name in sorted(self._resources)
-            if healthy.get(name, 0) < total.get(name, 0)
-        ]
+        found = []
+        for name in sorted(self._resources):
+            if (left := healthy.get(name, 0)) < total.get(name, 0):
+                share = "some" if left else "all"
+                message = f"It runs, but {share} devices of {name} on its node are unhealthy."
+                found.append(self._found(message, "warning" if left else "error"))
+        return found
 
     async def _by_slices(self, results: list[Result]) -> list[Finding]:
         """The agent taints an unhealthy device, or withdraws it where the cluster has no taints."""

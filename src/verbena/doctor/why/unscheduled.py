@@ -93,16 +93,11 @@ class Unscheduled:
         silent = {
             n for n in nodes if not total[n] and (resource in scheduling.capacity[n] or not known)
         }
-        if (
-            down := self._view.components.agents_down({*ailing, *silent})
-        ) and "gpu" not in resource:
+        down = self._view.components.agents_down({*ailing, *silent})
+        if down and "gpu" not in resource:
             message = f"{needs} An agent that is down offers none of its pools."
-            return [
-                *down,
-                self._found(
-                    "no-capacity", message, "If this is one of those pools, mend the agent."
-                ),
-            ]
+            fix = "If this is one of those pools, mend the agent."
+            return [*down, self._found("no-capacity", message, fix)]
         if ailing:
             node = ailing[0]
             bad, have = (total[node] - healthy[node]) // ONE, total[node] // ONE
