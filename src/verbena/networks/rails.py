@@ -3,11 +3,10 @@
 from collections.abc import Collection, Mapping, Sequence
 
 from verbena.cnierror import CniError, Code
-from verbena.findings import nearest
-from verbena.networks.keys import Keys
+from verbena.networks import OWN_IPAM
+from verbena.networks.keys import Keys, unknown_key
 from verbena.wording import listing
 
-_IPAM = "verbena-ipam"
 _OF_IPAM = ("subnet", "gateway")  # Short for the same keys in the rail's `ipam`
 
 
@@ -40,14 +39,15 @@ def on_rail(
     known_keys = (*_OF_IPAM, "ipam", *allowed)
     for key in own.written:
         if key not in known_keys:
-            guess = nearest(key[:64], known_keys)
-            hint = f"did you mean {guess}?" if guess else f"the keys are {', '.join(known_keys)}"
-            raise CniError(Code.INVALID_CONFIG, f"{own.path}{key[:64]} is unknown; {hint}")
+            problem = unknown_key(key, known_keys)
+            raise CniError(Code.INVALID_CONFIG, f"{own.path}{key[:64]} {problem}")
     settings = _values(own, allowed)
     if ipam := _values(own.section("ipam")) | _values(own, _OF_IPAM):
-        settings["ipam"] = merged = _merged({"type": _IPAM} | _values(keys.section("ipam")), ipam)
-        if Keys(merged).get("type") != _IPAM:
-            Keys(merged, "ipam.").refuse("type", f'"{_IPAM}", since rails has addresses')
+        settings["ipam"] = merged = _merged(
+            {"type": OWN_IPAM} | _values(keys.section("ipam")), ipam
+        )
+        if Keys(merged).get("type") != OWN_IPAM:
+            Keys(merged, "ipam.").refuse("type", f'"{OWN_IPAM}", since rails has addresses')
     return _merged({k: v for k, v in config.items() if k.lower() != "rails"}, settings), name
 
 

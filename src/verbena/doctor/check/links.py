@@ -7,7 +7,7 @@ from verbena.doctor import remedies
 from verbena.doctor.check.networks import Network
 from verbena.doctor.check.objects import Objects
 from verbena.doctor.check.records import RESOURCE_NAME
-from verbena.findings import Finding, nearest
+from verbena.findings import Finding, nearest, suggest
 from verbena.inventory.drivers import is_userspace_driver
 from verbena.inventory.model import Device, Inventory, Netdev
 from verbena.networks.infiniband import infiniband
@@ -114,10 +114,8 @@ class Links:
             if ids := sorted({f'"{d.device}"' for d in members if d.kind == "vf"}):
                 fix = f'Add "devices": [{", ".join(ids)}] to the pool\'s selector.'
             yield at.error("pf-in-vf-pool", message, fix)
-        found, zero = (
-            infiniband(network.config),
-            [d.id for d in members if remedies.has_zero_guid(d)],
-        )
+        found = infiniband(network.config)
+        zero = [d.id for d in members if remedies.has_zero_guid(d)]
         if found and not found.awaits_marker and zero:
             message = (
                 f"{listing(zero)} has an all-zero GUID and the network supplies none, so "
@@ -152,13 +150,9 @@ class Links:
             message = f"By its name, {name} is an InfiniBand interface, on which {plugin} fails."
             yield at.warning("wrong-cni-type", message, _use_the_other(network, plugin))
         elif not netdev and self._inventory and name.partition(".")[0] not in self._netdevs:
-            guess = nearest(name, self._netdevs)
             message = f"Its master {name} is no adapter's interface on this host."
-            yield at.warning(
-                "no-interface",
-                message,
-                f"Did you mean {guess}?" if guess else "See `verbena devices`.",
-            )
+            fix = suggest(name, self._netdevs, "See `verbena devices`.")
+            yield at.warning("no-interface", message, fix)
 
 
 def _mtu(network: Network, parents: Sequence[Netdev]) -> Iterator[Finding]:

@@ -5,13 +5,13 @@ from collections.abc import Iterable
 
 from verbena.doctor.why.view import View, amounts
 from verbena.dra import DRIVER, names
-from verbena.dra.network_status import ANNOTATION
 from verbena.dra.objects import Result, served_version
 from verbena.dra.slices import UNHEALTHY
 from verbena.escaping import command
 from verbena.findings import Finding, Severity
 from verbena.kube.objects import NODE, Json
 from verbena.kube.resources import slice_kind
+from verbena.networks.selection import NETWORK_STATUS
 from verbena.reconciler.health import NodeHealth
 from verbena.wording import listing
 
@@ -78,7 +78,8 @@ class Running:
         """The PCI addresses that Multus or kubelet has recorded for the pod."""
         found = {each.get("resourceID", "") for _, each in self._statuses()}
         try:
-            listed = json.loads(self._pod["metadata"].get("annotations", {}).get(ANNOTATION, "[]"))
+            annotations = self._pod["metadata"].get("annotations", {})
+            listed = json.loads(annotations.get(NETWORK_STATUS, "[]"))
             functions = (each.get("device-info", {}).get("pci", {}) for each in listed)
             return found | {str(each["pci-address"]) for each in functions if "pci-address" in each}
         except (
@@ -108,15 +109,13 @@ class Running:
         with self._view.optional("the pod's node"):
             node = await self._view.api.get(NODE.path(None, self._node), Json)
         total, healthy = amounts(node or {}, "capacity"), amounts(node or {}, "allocatable")
-        return [
-            self._found(
-                f"It runs, but some devices of {name} on its node are unhealthy.", "warning"
-            )
-            if healthy.get(name)
-            else self._found(f"It runs, but all devices of {name} on its node are unhealthy.")
-            for name in sorted(self._resources)
-            if healthy.get(name, 0) < total.get(name, 0)
-        ]
+        found = []
+        for name in sorted(self._resources):
+            if (left := healthy.get(name, 0)) < total.get(name, 0):
+                share = "some" if left else "all"
+                message = f"It runs, but {share} devices of {name} on its node are unhealthy."
+                found.append(self._found(message, "warning" if left else "error"))
+        return found
 
     async def _by_slices(self, results: list[Result]) -> list[Finding]:
         """The agent taints an unhealthy device, or withdraws it where the cluster has no taints."""

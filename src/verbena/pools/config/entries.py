@@ -4,7 +4,7 @@ from msgspec.structs import replace
 
 from verbena.documents import Mapping, Scalar
 from verbena.documents.spaces import word
-from verbena.findings import nearest
+from verbena.findings import suggest
 from verbena.pools.config import keys, labels, legacy, names, shapes
 from verbena.pools.config.fields import Fields, is_empty, is_null, quote
 from verbena.pools.config.selectors import SelectorReader, applicable
@@ -58,7 +58,7 @@ def shared_pool(fields: Fields) -> PoolSpec:
         selector.check_keys(keys.SHARED_SELECTOR)
         reader = SelectorReader(selector, keys.SHARED_SELECTOR.keys, shared=True)
         selectors.append(reader.selector())
-    selectors = legacy.fold_devices(fields, [each for each in selectors if _selects(each)])
+    selectors = legacy.fold_devices(fields, [each for each in selectors if not each.is_empty])
     if not selectors and fields.report.refusals == refusals:
         _refuse_unselective(fields)
     return replace(pool, selectors=tuple(selectors), shared=True, slots=_slots(fields, 0))
@@ -75,7 +75,7 @@ def helm_shared_pool(fields: Fields) -> PoolSpec:
     pool = _named(fields, keys.HELM_SHARED, SHARED_PREFIX)
     refusals = fields.report.refusals
     selector = SelectorReader(fields, keys.HELM_SHARED.keys, shared=True).selector()
-    if not _selects(selector) and fields.report.refusals == refusals:
+    if selector.is_empty and fields.report.refusals == refusals:
         _refuse_unselective(fields)
     return replace(pool, selectors=(selector,), shared=True, slots=_slots(fields, HELM_SLOTS))
 
@@ -120,8 +120,7 @@ def _is_dra(fields: Fields) -> bool:
 def _device_type(fields: Fields) -> DeviceType:
     text = fields.text("deviceType")
     if text and text.lower() not in (*_DEVICE_TYPES, *legacy.DRIVERS):
-        guess = nearest(text[:64], keys.DEVICE_TYPES)
-        fix = f"Did you mean {guess}?" if guess else f"Use one of: {', '.join(keys.DEVICE_TYPES)}."
+        fix = suggest(text[:64], keys.DEVICE_TYPES, f"Use one of: {', '.join(keys.DEVICE_TYPES)}.")
         message = f"{quote(text)} is not a deviceType."
         fields.refuse("bad-value", fields.line("deviceType"), message, fix)
     return _DEVICE_TYPES.get(text.lower(), "netDevice")
@@ -169,10 +168,6 @@ def _slots(fields: Fields, default: int) -> int:
         fix = "Set it to the number of containers that may share the devices, such as 63."
         fields.note("no-capacity", fields.line("rdmaHcaMax"), message, fix)
     return default if slots is None else slots
-
-
-def _selects(selector: Selector) -> bool:
-    return replace(selector, places={}) != Selector()
 
 
 def _refuse_unselective(fields: Fields) -> None:
