@@ -14,6 +14,7 @@ from verbena.allocator.reading import operators
 from verbena.allocator.reading.workloads import owners
 from verbena.allocator.resources import is_extended
 from verbena.documents import Node
+from verbena.documents.plain import Plain
 from verbena.documents.source import NOT_AN_OBJECT, Source
 from verbena.findings import Finding, InputError
 
@@ -38,7 +39,7 @@ class Scenario:
         self._given_runtimes: list[Source] = []
         self._train_jobs: list[Source] = []
 
-    def add(self, document: Node | dict[str, Any]) -> None:
+    def add(self, document: Node | Plain | dict[str, Any]) -> None:
         """An object from the user. Raises InputError."""
         source = Source(document, self.warnings)
         if not source.kind:

@@ -70,7 +70,7 @@ def command(
     scenario, reader = Scenario(), Reader(CLUSTER)
     if live:
         asking(load_cluster(scenario, kubeconfig, context))
-    reader.each(paths, scenario.add)
+    reader.each_plain(paths, scenario.add)
     pods = scenario.pods()
     if paths and not pods:
         message = "There is no pod, workload or unallocated claim to place."

@@ -28,7 +28,7 @@ _KEY = re.compile(rf"({_GAP})({_STRING}|{_WORD}|.|\Z)")
 _VALUE = re.compile(rf"({_GAP})({_STRING}|{_WORD}(?::{_WORD})*+|.|\Z)")
 _IS_WORD = re.compile(_WORD)
 _START = re.compile(rf"{_GAP}(?:[\[{{]{_GAP})++[\"{SMART_QUOTES}]")
-_SEPARATOR = re.compile(r"^(?:---|\.\.\.)(?:\s|\Z)", re.MULTILINE)
+_SEPARATOR = re.compile(r"\n(?:---|\.\.\.)(?:\s|\Z)")
 _SURROGATE = re.compile("[\ud800-\udfff]")
 
 

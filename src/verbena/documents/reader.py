@@ -3,11 +3,14 @@
 import contextlib
 import os
 from collections.abc import Callable, Iterable, Iterator
+from functools import partial
 
 from verbena.documents.json_parser import is_json, parse_json
+from verbena.documents.json_quick import quick_json
 from verbena.documents.limits import Limits
 from verbena.documents.nodes import Mapping, Node, Scalar, Sequence, Sink
 from verbena.documents.origin import Origin, refusal
+from verbena.documents.plain import Plain, UnsureError
 from verbena.documents.text import decode, read_bytes, unix_line_ends
 from verbena.findings import Finding, InputError
 
@@ -46,15 +49,18 @@ class Reader:
 
         With `refused`, an unusable file is passed to it, and the other files are still read.
         """
+        self._each_file(paths, partial(self._visit_nodes, visit=visit), refused)
 
-        def sink(node: Node, is_item: bool) -> bool:
-            if is_item and not _has_kind(node):
-                return False  # It takes its kind from the list, which is not read yet.
-            for found in _objects([node]):
-                if not (isinstance(found, Scalar) and found.is_null):
-                    visit(found)
-            return True
+    def each_plain(self, paths: Iterable[str], visit: Callable[[Node | Plain], None]) -> None:
+        """As `each`, but far quicker for a dump, whose objects come as data for a `Source`."""
+        self._each_file(paths, partial(self._visit_plain, visit=visit), None)
 
+    def _each_file(
+        self,
+        paths: Iterable[str],
+        read: Callable[[str, str], None],
+        refused: Callable[[InputError], None] | None,
+    ) -> None:
         @contextlib.contextmanager
         def guarded() -> Iterator[None]:
             try:
@@ -71,9 +77,40 @@ class Reader:
             for name in names:
                 with guarded():
                     file, text = self._read(name)
-                    if name == path and not text.strip():
+                    if name == path and (not text or text.isspace()):
                         raise refusal("empty", file, None, "The file is empty.", _WRITTEN)
-                    self._parse(text, Origin(file, repeated=self._repeated), sink)
+                    read(file, text)
+
+    def _visit_nodes(self, file: str, text: str, visit: Callable[[Node], None]) -> None:
+        def sink(node: Node, is_item: bool) -> bool:
+            if is_item and not _has_kind(node):
+                return False  # It takes its kind from the list, which is not read yet.
+            for found in _present(node):
+                visit(found)
+            return True
+
+        self._parse(text, Origin(file, repeated=self._repeated), sink)
+
+    def _visit_plain(self, file: str, text: str, visit: Callable[[Node | Plain], None]) -> None:
+        """Where the quick reader is unsure, the careful one starts over and visits the rest."""
+        visited = 0
+
+        def visit_the_rest(node: Node) -> None:
+            nonlocal visited
+            if visited:
+                visited -= 1
+            else:
+                visit(node)
+
+        try:
+            for each in _one_behind(_quick(text, file, self._limits.depth)):
+                for found in [each] if isinstance(each, Plain) else _present(each):
+                    visit(found)
+                    visited += 1
+            return
+        except UnsureError:
+            pass
+        self._visit_nodes(file, text, visit_the_rest)
 
     def embedded(self, string: Scalar) -> list[Node]:
         """The documents inside a string, such as a ConfigMap's value, on the outer file's lines."""
@@ -98,13 +135,32 @@ class Reader:
             return parse_json(text, origin, self._limits.depth, self.warnings, sink)
         # Importing PyYAML takes longer than reading a config, and JSON does not need it.
         from verbena.documents.yaml_parser import YamlParser
+        from verbena.documents.yaml_pasted import with_plain_layout
 
-        parser = YamlParser(text, origin, self._limits, self._aliased, sink)
+        parser = YamlParser(with_plain_layout(text), origin, self._limits, self._aliased, sink)
         try:
             documents = parser.documents()
         finally:
             self._aliased = parser.aliased
         return [node for node in documents if not (isinstance(node, Scalar) and node.is_null)]
+
+
+def _quick(text: str, file: str, depth: int) -> Iterator[Node | Plain]:
+    if is_json(text):
+        return quick_json(text, file, depth)
+    from verbena.documents.yaml_pasted import with_plain_layout
+    from verbena.documents.yaml_quick import quick_yaml
+
+    return quick_yaml(with_plain_layout(text), file, depth)
+
+
+def _one_behind(objects: Iterator[Node | Plain]) -> Iterator[Node | Plain]:
+    """libyaml looks ahead, so a fault just after an object is met before the object is visited."""
+    held: list[Node | Plain] = []
+    for each in objects:
+        yield from held
+        held = [each]
+    yield from held
 
 
 def _manifests_in(folder: str) -> list[str]:
@@ -119,6 +175,10 @@ def _manifests_in(folder: str) -> list[str]:
         fix = "Name the folder that holds the manifests, or the files themselves."
         raise refusal("empty", folder, None, "The folder has no .yaml, .yml or .json file.", fix)
     return sorted(found)
+
+
+def _present(document: Node) -> Iterator[Node]:
+    return (n for n in _objects([document]) if not (isinstance(n, Scalar) and n.is_null))
 
 
 def _objects(documents: Iterable[Node]) -> Iterator[Node]:

@@ -5,14 +5,15 @@ import re
 import zlib
 from collections.abc import Callable, Collection, Iterable
 from collections.abc import Sequence as Path
-from functools import cache
+from functools import cache, cached_property
 from typing import Any, NoReturn, TypeVar
 
 import msgspec
 import msgspec.inspect
 
-from verbena.documents.nodes import Mapping, Node, Scalar, Sequence
+from verbena.documents.nodes import Mapping, Node, Sequence
 from verbena.documents.origin import SMART_QUOTES, smart_quotes
+from verbena.documents.plain import Plain, data_of, without_nulls
 from verbena.findings import Finding, InputError, nearest
 
 T = TypeVar("T")
@@ -20,8 +21,6 @@ Step = str | int
 
 NOT_AN_OBJECT = "Give it apiVersion and kind. From kubectl, save the output of `get -o yaml`."
 
-_OPAQUE = ("parameters", "vendorParameters")  # A driver's own, and kept as they are
-_FLOAT = re.compile(r"-?(0|[1-9][0-9]*)\.[0-9]+([eE][+-]?[0-9]{1,2})?")
 _WORDS = {
     "str": "a string",
     "int": "a number",
@@ -32,10 +31,13 @@ _WORDS = {
 
 
 class Source:
-    def __init__(self, document: Node | dict[str, Any], warnings: list[Finding]) -> None:
-        self._node = None if isinstance(document, dict) else document
+    def __init__(self, document: Node | Plain | dict[str, Any], warnings: list[Finding]) -> None:
+        self._document = None if isinstance(document, dict) else document
         self._warnings = warnings
-        data = _without_nulls(document) if isinstance(document, dict) else _data(document, False)
+        if isinstance(document, dict):
+            data = without_nulls(document)
+        else:
+            data = document.data if isinstance(document, Plain) else data_of(document)
         self.data: dict[str, Any] = data if isinstance(data, dict) else {}
         metadata = self.data.get("metadata")
         self.metadata: dict[str, Any] = metadata if isinstance(metadata, dict) else {}
@@ -49,8 +51,12 @@ class Source:
             (("metadata", "name"), str(self.metadata.get("name"))),
             (("metadata", "namespace"), self.namespace),
         ):
-            if self._node and text.startswith(tuple(SMART_QUOTES)):
+            if text.startswith(tuple(SMART_QUOTES)) and self._node:
                 raise smart_quotes(self._node.file, self._line(path))
+
+    @cached_property
+    def _node(self) -> Node | None:
+        return self._document.node() if isinstance(self._document, Plain) else self._document
 
     @property
     def name(self) -> str:
@@ -163,22 +169,3 @@ class Source:
 
 
 _outline: Callable[[type], msgspec.inspect.Type] = cache(msgspec.inspect.type_info)
-
-
-def _data(node: Node, opaque: bool) -> object:
-    """To the API server, a null is as good as an absent key."""
-    if isinstance(node, Scalar):
-        is_float = opaque and node.style == "plain" and _FLOAT.fullmatch(node.text)
-        return float(node.text) if is_float else node.data()
-    if isinstance(node, Sequence):
-        return [_data(item, opaque) for item in node.items]
-    pairs = ((key, _data(value, opaque or key in _OPAQUE)) for key, value in node.entries.items())
-    return {key: value for key, value in pairs if opaque or value is not None}
-
-
-def _without_nulls(value: Any) -> Any:
-    if isinstance(value, dict):
-        return {
-            k: v if k in _OPAQUE else _without_nulls(v) for k, v in value.items() if v is not None
-        }
-    return [_without_nulls(each) for each in value] if isinstance(value, list) else value

@@ -13,7 +13,8 @@ from verbena.findings import Finding
 if TYPE_CHECKING:
     from gzip import GzipFile
 
-_CONTROL = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f]")
+_CONTROLS = "".join(chr(code) for code in range(0x20) if chr(code) not in "\t\n\r")
+_CONTROL = re.compile(f"[{_CONTROLS}]")
 # What `surrogateescape` makes of a byte that is not UTF-8, and that byte's letter in Windows-1252
 _STRAY = re.compile("[\udc80-\udcff]")
 _WINDOWS_1252 = dict(enumerate(bytes(range(0x80, 0x100)).decode("cp1252", "replace"), 0xDC80))
@@ -62,7 +63,8 @@ def decode(raw: bytes, file: str, warnings: list[Finding]) -> str:
         message = f"The file starts as {error.encoding.upper()}, but is damaged or cut short."
         raise refusal("not-text", file, line, message, _SAVE) from error
     text = unix_line_ends(text).removesuffix("\x1a")  # DOS's end-of-file mark
-    if control := _CONTROL.search(text):
+    # Looking for each in turn is several times quicker than the pattern.
+    if any(each in text for each in _CONTROLS) and (control := _CONTROL.search(text)):
         message = f"The file holds binary data (byte {ord(control[0]):#04x}), not YAML or JSON."
         fix = f"Check that it is the right file. {_SAVE}"
         raise refusal("not-text", file, _line(control), message, fix)

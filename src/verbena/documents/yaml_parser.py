@@ -22,7 +22,6 @@ from verbena.documents.origin import (
     too_deep,
 )
 from verbena.documents.yaml_errors import explain
-from verbena.documents.yaml_pasted import with_plain_layout
 from verbena.findings import InputError
 
 _CORE = "tag:yaml.org,2002:"
@@ -38,7 +37,7 @@ class YamlParser:
         self, text: str, origin: Origin, limits: Limits, aliased: int, sink: Sink | None = None
     ) -> None:
         self.aliased = aliased  # Carried from text to text, so that many small ones add up
-        self._text = with_plain_layout(text)
+        self._text = text
         self._origin = origin
         self._file = origin.file
         self._limits = limits

@@ -1,7 +1,8 @@
 """Objects that an operator turns into others, read as what they would become."""
 
-import copy
 from typing import Any
+
+import msgspec
 
 from verbena.allocator.nodes import Wire
 from verbena.allocator.objects import Alternative, ClaimSpec, Request, Template
@@ -72,7 +73,8 @@ def job_set(job: Source, runtimes: dict[str, Source]) -> Source:
     policy = runtime.read(_Policy, "spec", "mlPolicy")
     nodes = policy.num_nodes if spec.trainer.num_nodes is None else spec.trainer.num_nodes
     path = "spec", "template", "spec", "replicatedJobs"
-    jobs = copy.deepcopy(runtime.read(list[Json], *path))
+    # Not deepcopy: jobs that are written alike may share their data, and must not stay so.
+    jobs: list[Json] = msgspec.to_builtins(runtime.read(list[Json], *path))
     named_node = any(each.get("name") == "node" for each in jobs)
     for index, each in enumerate(jobs):
         at = *path, index, "template"

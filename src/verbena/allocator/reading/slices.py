@@ -1,5 +1,6 @@
 """ResourceSlices and DeviceTaintRules."""
 
+from functools import lru_cache
 from sys import intern
 
 from verbena.allocator import traits
@@ -154,23 +155,24 @@ def _device(
     basic = written.basic or written
     path: tuple[Step, ...] = ("spec", "devices", index, *(["basic"] if written.basic else []))
     source.limit([*basic.attributes, *basic.capacity], _MOST_TRAITS, *path, "attributes")
-    found = {traits.DRIVER: pool[0]} | (
-        {traits.SHARED: ""} if basic.allow_multiple_allocations else {}
-    )
-
-    def put(prefix: str, name: str, value: str) -> None:
-        qualified = prefix + (name if "/" in name else f"{pool[0]}/{name}")
-        found[intern(qualified)] = value
-        found[intern(traits.PRESENT + qualified.partition("/")[0])] = ""
-
+    driver = pool[0]
+    found = {traits.DRIVER: driver}
+    if basic.allow_multiple_allocations:
+        found[traits.SHARED] = ""
     for name, attribute in basic.attributes.items():
-        put("", name, _attribute(source, attribute, (*path, "attributes", name)))
+        key, domain = _trait_keys("", driver, name)
+        found[key] = _common(attribute) or _attribute(
+            source, attribute, (*path, "attributes", name)
+        )
+        found[domain] = ""
     capacity = tuple(
         (intern(name), _capacity(source, each, (*path, "capacity", name)))
         for name, each in basic.capacity.items()
     )
     for name, each in capacity:
-        put(traits.CAPACITY, name, intern(traits.encode(traits.QUANTITY, each.value)))
+        key, domain = _trait_keys(traits.CAPACITY, driver, name)
+        found[key] = intern(traits.encode(traits.QUANTITY, each.value))
+        found[domain] = ""
     return Device(
         pool=pool,
         name=intern(written.name),
@@ -190,6 +192,25 @@ def _device(
         binding_conditions=basic.binding_conditions,
         binding_failure_conditions=basic.binding_failure_conditions,
     )
+
+
+@lru_cache(maxsize=4096)
+def _trait_keys(prefix: str, driver: str, name: str) -> tuple[str, str]:
+    """The trait's own, and the one that marks its domain as present."""
+    qualified = prefix + (name if "/" in name else f"{driver}/{name}")
+    return intern(qualified), intern(traits.PRESENT + qualified.partition("/")[0])
+
+
+def _common(written: object) -> str | None:
+    """A short cut for one valid string, number or boolean, of which a cluster has millions."""
+    if type(written) is dict and len(written) == 1:
+        if type(value := written.get("string")) is str:
+            return intern(traits.STRING + value)
+        if type(value := written.get("int")) is int:
+            return intern(traits.encode(traits.INT, value))
+        if type(value := written.get("bool")) is bool:
+            return intern(traits.encode(traits.BOOL, value))
+    return None
 
 
 def _attribute(source: Source, written: object, path: tuple[Step, ...]) -> str:
