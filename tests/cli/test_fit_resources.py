@@ -3,6 +3,7 @@
 import json
 
 import pytest
+import yaml
 
 from lab import dra, manifests
 from tests.command import verbena
@@ -107,6 +108,16 @@ VOLCANO = workload(
 )
 def test_a_job_is_summed_up(objects):
     assert fit(node("a", vf=8), node("b", vf=8), *objects)["summary"] == "2 of 3 pods fit"
+
+
+def test_a_runtimes_jobs_that_are_written_alike_stay_apart():
+    jobs = [
+        {"name": name, "template": {"spec": {"template": template({VF: 1})}}}
+        for name in ("node", "helper")
+    ]
+    runtime = RUNTIME | {"spec": {"template": {"spec": {"replicatedJobs": jobs}}}}
+    text = yaml.safe_dump_all(json.loads(json.dumps([node("a", vf=25), runtime, TRAIN_JOB])))
+    assert "4 of 4 pods fit" in verbena("fit", "-", input=text).stdout
 
 
 def test_a_train_job_needs_its_runtime():

@@ -10,7 +10,18 @@ from verbena.documents import Limits, Reader
 from verbena.documents.plain import Plain, data_of
 from verbena.findings import Finding, InputError
 
-KEYS = [*"abc", "name", "parameters", "f:spec", ".", 'k:{"uid":"1"}', "a/b.c", "kind", "items"]
+KEYS = [
+    *"ab",
+    "string",
+    "int",
+    "parameters",
+    "f:spec",
+    ".",
+    'k:{"uid":"1"}',
+    "a/b.c",
+    "kind",
+    "items",
+]
 ODD_KEYS = ["1", "y", "", "<<", "-a", "a b", "a:", "null", "\u00e9", "\u201ca\u201d", "k" * 300]
 VALUES = [
     *("a", "b", "a b", "0000:18:00.1", "1", "1.5", "true", "null", "", "it's", 'a"b', "List"),
@@ -42,6 +53,8 @@ def a_value(rng, depth):
         return rng.choice(VALUES)
     if chance < 0.65:
         return [a_value(rng, depth - 1) for _ in range(rng.randint(1, 3))]
+    if chance < 0.75:
+        return {rng.choice(KEYS): {"string": rng.choice(VALUES)}}
     keys = rng.sample(KEYS if rng.random() < 0.95 else ODD_KEYS, rng.randint(1, 3))
     return {key: a_value(rng, depth - 1) for key in keys}
 

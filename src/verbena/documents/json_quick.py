@@ -7,7 +7,7 @@ from functools import partial
 from typing import Any
 
 from verbena.documents.json_parser import parse_json
-from verbena.documents.nodes import Node, Scalar
+from verbena.documents.nodes import Node, resolve
 from verbena.documents.origin import Origin
 from verbena.documents.plain import Plain, UnsureError, is_list, is_single, without_nulls
 from verbena.findings import InputError
@@ -35,7 +35,7 @@ def _mapping(pairs: list[tuple[str, Any]]) -> dict[str, Any] | _Odd:
 
 _DECODER = json.JSONDecoder(
     object_pairs_hook=_mapping,
-    parse_int=lambda text: Scalar("", 0, text).data(),
+    parse_int=resolve,
     parse_float=_Odd,
     parse_constant=_Odd,
 )

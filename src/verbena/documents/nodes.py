@@ -35,13 +35,16 @@ class Scalar(msgspec.Struct, gc=False):
 
     def data(self) -> str | int | bool | None:
         """Unquoted null, true, false and decimal integers are resolved; the rest stays text."""
-        if self.style != "plain":
-            return self.text
-        if self.text in _NULLS:
-            return None
-        if _DECIMAL.fullmatch(self.text):
-            return int(self.text)
-        return _BOOLEANS.get(self.text, self.text)
+        return resolve(self.text) if self.style == "plain" else self.text
+
+
+def resolve(text: str) -> str | int | bool | None:
+    """The value of an unquoted scalar."""
+    if text in _NULLS:
+        return None
+    if _DECIMAL.fullmatch(text):
+        return int(text)
+    return _BOOLEANS.get(text, text)
 
 
 class Sequence(msgspec.Struct, gc=False):

@@ -8,11 +8,12 @@ A block's text starts at its first key or value, and lacks its last line break.
 """
 
 import re
+from collections import defaultdict
 from functools import cache
 from typing import Any
 
 from verbena.documents.limits import Limits
-from verbena.documents.nodes import Mapping, Node, Scalar, Sequence
+from verbena.documents.nodes import Mapping, Node, Scalar, Sequence, resolve
 from verbena.documents.origin import Origin
 from verbena.documents.plain import OPAQUE, UnsureError, data_of
 from verbena.documents.yaml_parser import YamlParser
@@ -21,8 +22,9 @@ from verbena.findings import InputError
 _WORD = r"[A-Za-z0-9_./][!-~]{0,255}"
 _KEY = re.compile(rf"({_WORD}):(?: |\n( *)|\Z)")
 _SCALAR = re.compile(rf"""({_WORD}(?<!:)(?: {_WORD}(?<!:))*+)|"([ !#-\[\]-~]*)"|'([ -&(-~]*)'""")
-_LONGEST_KEPT = 4096
-_MOST_KEPT = 2 << 20  # Characters
+# A device's attribute. Those with IDs never repeat, and so are worth a short cut.
+_TYPED = re.compile(rf"({_WORD}):\n( ++)(string|int): ({_WORD})(?<!:)")
+_LONGEST_KEPT, _MOST_KEPT = 4096, 1 << 20  # Characters of one entry, and of all
 
 # A block's column, how many lists and mappings may nest from it on, and whether it is opaque
 _Place = tuple[int, int, bool]
@@ -41,35 +43,39 @@ def parse_alone(text: str, origin: Origin, depth: int) -> Node:
 
 class Blocks:
     def __init__(self) -> None:
-        self._known: dict[_Place, dict[str, tuple[str, Any]]] = {}
+        self._known: defaultdict[_Place, dict[str, tuple[str, Any]]] = defaultdict(dict)
         self._kept = 0
 
     def mapping(self, text: str, column: int, depth: int, opaque: bool = False) -> dict[str, Any]:
         """Raises UnsureError."""
         if depth < 1:
             raise UnsureError
-        place = column, depth, opaque
-        known = self._known.setdefault(place, {})
+        known = self._known[column, depth, opaque]
         entries = _before_keys(column).split(text) if "\n" in text else [text]
-        data = dict([known.get(entry) or self._learn(entry, place, known) for entry in entries])
+        data = {}
+        for entry in entries:
+            found = known.get(entry)
+            if found is None:
+                found = self._entry(entry, column, depth, opaque)
+                if len(entry) <= _LONGEST_KEPT:
+                    known[entry] = found
+                    self._kept += len(entry)
+            key, value = found
+            data[key] = value
+        if self._kept > _MOST_KEPT:
+            self._known.clear()
+            self._kept = 0
         if len(data) != len(entries):  # A repeated key
             raise UnsureError
         if not opaque and None in data.values():
             return {key: value for key, value in data.items() if value is not None}
         return data
 
-    def _learn(
-        self, text: str, place: _Place, known: dict[str, tuple[str, Any]]
-    ) -> tuple[str, Any]:
-        entry = self._entry(text, *place)
-        if len(text) <= _LONGEST_KEPT:
-            self._kept += len(text)
-            if self._kept > _MOST_KEPT:
-                self._known, self._kept = {}, 0
-            known[text] = entry
-        return entry
-
     def _entry(self, text: str, column: int, depth: int, opaque: bool) -> tuple[str, Any]:
+        if (typed := _TYPED.fullmatch(text)) and depth > 1 and not opaque:
+            key, indent, kind, word = typed.groups()
+            if len(indent) > column and key not in OPAQUE and (value := resolve(word)) is not None:
+                return key, {kind: value}
         if not (start := _KEY.match(text)):
             raise UnsureError
         key, indent = start.groups()
@@ -112,7 +118,7 @@ def _before_keys(column: int) -> re.Pattern[str]:
 def _scalar(match: re.Match[str], opaque: bool) -> object:
     plain, double_quoted, single_quoted = match.groups()
     if plain:
-        return data_of(Scalar("", 0, plain), opaque)
+        return data_of(Scalar("", 0, plain), opaque) if opaque else resolve(plain)
     return double_quoted or single_quoted or ""
 
 

@@ -159,16 +159,13 @@ def _device(
     found = {traits.DRIVER: driver}
     if basic.allow_multiple_allocations:
         found[traits.SHARED] = ""
-    for name, attribute in basic.attributes.items():
-        key, domain = _trait_keys("", driver, name)
+    keys = _attribute_keys(driver, tuple(basic.attributes))
+    for (name, key, domain), attribute in zip(keys, basic.attributes.values(), strict=True):
         found[key] = _common(attribute) or _attribute(
             source, attribute, (*path, "attributes", name)
         )
         found[domain] = ""
-    capacity = tuple(
-        (intern(name), _capacity(source, each, (*path, "capacity", name)))
-        for name, each in basic.capacity.items()
-    )
+    capacity = _capacities(source, basic, path) if basic.capacity else ()
     for name, each in capacity:
         key, domain = _trait_keys(traits.CAPACITY, driver, name)
         found[key] = intern(traits.encode(traits.QUANTITY, each.value))
@@ -181,20 +178,40 @@ def _device(
         capacity=capacity,
         shared=basic.allow_multiple_allocations,
         taints=basic.taints,
-        counters=tuple(
-            (draw.counter_set, name, amount)
-            for n, draw in enumerate(basic.consumes_counters)
-            for name, amount in _amounts(
-                source, draw.counters, (*path, "consumesCounters", n, "counters")
-            ).items()
-        ),
+        counters=_draws(source, basic, path) if basic.consumes_counters else (),
         binds_to_node=basic.binds_to_node,
         binding_conditions=basic.binding_conditions,
         binding_failure_conditions=basic.binding_failure_conditions,
     )
 
 
-@lru_cache(maxsize=4096)
+def _capacities(
+    source: Source, basic: _Basic, path: tuple[Step, ...]
+) -> tuple[tuple[str, Capacity], ...]:
+    return tuple(
+        (intern(name), _capacity(source, each, (*path, "capacity", name)))
+        for name, each in basic.capacity.items()
+    )
+
+
+def _draws(
+    source: Source, basic: _Basic, path: tuple[Step, ...]
+) -> tuple[tuple[str, str, int], ...]:
+    return tuple(
+        (draw.counter_set, name, amount)
+        for n, draw in enumerate(basic.consumes_counters)
+        for name, amount in _amounts(
+            source, draw.counters, (*path, "consumesCounters", n, "counters")
+        ).items()
+    )
+
+
+@lru_cache(maxsize=256)
+def _attribute_keys(driver: str, names: tuple[str, ...]) -> tuple[tuple[str, str, str], ...]:
+    """Most of a driver's devices have the same names."""
+    return tuple((name, *_trait_keys("", driver, name)) for name in names)
+
+
 def _trait_keys(prefix: str, driver: str, name: str) -> tuple[str, str]:
     """The trait's own, and the one that marks its domain as present."""
     qualified = prefix + (name if "/" in name else f"{driver}/{name}")
