@@ -18,6 +18,7 @@ AREAS = (
     "doctor",
     "status",
     "placement",
+    "reading",
 )
 
 

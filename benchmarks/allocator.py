@@ -55,9 +55,14 @@ class Usage(NamedTuple):
 
 
 def fit(objects: list[Object]) -> tuple[Object, Usage]:
-    with tempfile.NamedTemporaryFile("w") as file, tempfile.NamedTemporaryFile("r") as peak:
+    with tempfile.NamedTemporaryFile("w") as file:
         json.dump({"kind": "List", "items": objects}, file)
         file.flush()
+        return fit_file(file.name)
+
+
+def fit_file(path: str) -> tuple[Object, Usage]:
+    with tempfile.NamedTemporaryFile("r") as peak:
         # A child's own peak would start from this process's size.
         script = f"""
 import atexit, pathlib
@@ -66,7 +71,7 @@ status = pathlib.Path("/proc/self/status")
 atexit.register(lambda: pathlib.Path({peak.name!r}).write_text(status.read_text()))
 main()
 """
-        command = [str(VERBENA.with_name("python")), "-c", script, "fit", file.name, "-o", "json"]
+        command = [str(VERBENA.with_name("python")), "-c", script, "fit", path, "-o", "json"]
         before = sum(os.times()[2:4])
         output = subprocess.run(command, stdout=subprocess.PIPE).stdout
         kibibytes = int(peak.read().partition("VmHWM:")[2].split()[0])

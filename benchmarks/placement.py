@@ -26,7 +26,6 @@ def measure() -> Iterator[Result]:
     assert job["verdict"] == "fits", job
     yield Result(f"{LARGE_JOB} pods on {NODES} nodes, solved", job["seconds"], "s", 2)
     yield Result("peak memory, reading included", usage.mebibytes, "MiB", 1024)
-    yield Result("CPU of the whole command", usage.cpu_seconds, "s", 20)
     with Cluster(f"bench-{os.getpid()}", {}) as cluster, Placement(cluster) as lab:
         lab.run()
         seconds = statistics.median(_until_no_gate(lab) for _ in range(ROUNDS))
