@@ -1,5 +1,6 @@
 """ResourceSlices and DeviceTaintRules."""
 
+from functools import lru_cache
 from sys import intern
 
 from verbena.allocator import traits
@@ -154,23 +155,21 @@ def _device(
     basic = written.basic or written
     path: tuple[Step, ...] = ("spec", "devices", index, *(["basic"] if written.basic else []))
     source.limit([*basic.attributes, *basic.capacity], _MOST_TRAITS, *path, "attributes")
-    found = {traits.DRIVER: pool[0]} | (
-        {traits.SHARED: ""} if basic.allow_multiple_allocations else {}
-    )
-
-    def put(prefix: str, name: str, value: str) -> None:
-        qualified = prefix + (name if "/" in name else f"{pool[0]}/{name}")
-        found[intern(qualified)] = value
-        found[intern(traits.PRESENT + qualified.partition("/")[0])] = ""
-
-    for name, attribute in basic.attributes.items():
-        put("", name, _attribute(source, attribute, (*path, "attributes", name)))
-    capacity = tuple(
-        (intern(name), _capacity(source, each, (*path, "capacity", name)))
-        for name, each in basic.capacity.items()
-    )
+    driver = pool[0]
+    found = {traits.DRIVER: driver}
+    if basic.allow_multiple_allocations:
+        found[traits.SHARED] = ""
+    keys = _attribute_keys(driver, tuple(basic.attributes))
+    for (name, key, domain), attribute in zip(keys, basic.attributes.values(), strict=True):
+        found[key] = _common(attribute) or _attribute(
+            source, attribute, (*path, "attributes", name)
+        )
+        found[domain] = ""
+    capacity = _capacities(source, basic, path) if basic.capacity else ()
     for name, each in capacity:
-        put(traits.CAPACITY, name, intern(traits.encode(traits.QUANTITY, each.value)))
+        key, domain = _trait_keys(traits.CAPACITY, driver, name)
+        found[key] = intern(traits.encode(traits.QUANTITY, each.value))
+        found[domain] = ""
     return Device(
         pool=pool,
         name=intern(written.name),
@@ -179,17 +178,56 @@ def _device(
         capacity=capacity,
         shared=basic.allow_multiple_allocations,
         taints=basic.taints,
-        counters=tuple(
-            (draw.counter_set, name, amount)
-            for n, draw in enumerate(basic.consumes_counters)
-            for name, amount in _amounts(
-                source, draw.counters, (*path, "consumesCounters", n, "counters")
-            ).items()
-        ),
+        counters=_draws(source, basic, path) if basic.consumes_counters else (),
         binds_to_node=basic.binds_to_node,
         binding_conditions=basic.binding_conditions,
         binding_failure_conditions=basic.binding_failure_conditions,
     )
+
+
+def _capacities(
+    source: Source, basic: _Basic, path: tuple[Step, ...]
+) -> tuple[tuple[str, Capacity], ...]:
+    return tuple(
+        (intern(name), _capacity(source, each, (*path, "capacity", name)))
+        for name, each in basic.capacity.items()
+    )
+
+
+def _draws(
+    source: Source, basic: _Basic, path: tuple[Step, ...]
+) -> tuple[tuple[str, str, int], ...]:
+    return tuple(
+        (draw.counter_set, name, amount)
+        for n, draw in enumerate(basic.consumes_counters)
+        for name, amount in _amounts(
+            source, draw.counters, (*path, "consumesCounters", n, "counters")
+        ).items()
+    )
+
+
+@lru_cache(maxsize=256)
+def _attribute_keys(driver: str, names: tuple[str, ...]) -> tuple[tuple[str, str, str], ...]:
+    """Most of a driver's devices have the same names."""
+    return tuple((name, *_trait_keys("", driver, name)) for name in names)
+
+
+def _trait_keys(prefix: str, driver: str, name: str) -> tuple[str, str]:
+    """The trait's own, and the one that marks its domain as present."""
+    qualified = prefix + (name if "/" in name else f"{driver}/{name}")
+    return intern(qualified), intern(traits.PRESENT + qualified.partition("/")[0])
+
+
+def _common(written: object) -> str | None:
+    """A short cut for one valid string, number or boolean, of which a cluster has millions."""
+    if type(written) is dict and len(written) == 1:
+        if type(value := written.get("string")) is str:
+            return intern(traits.STRING + value)
+        if type(value := written.get("int")) is int:
+            return intern(traits.encode(traits.INT, value))
+        if type(value := written.get("bool")) is bool:
+            return intern(traits.encode(traits.BOOL, value))
+    return None
 
 
 def _attribute(source: Source, written: object, path: tuple[Step, ...]) -> str:
