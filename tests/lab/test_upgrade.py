@@ -62,6 +62,8 @@ def test_pods_of_each_kind_outlive_an_upgrade_and_a_rollback(image, helm, vm, gu
     with Release(vm) as release:
         multus.install()
         release.callback(multus.remove)
+        # Multus waits for every sandbox to go, and the controller has one too.
+        release.callback(kubectl.delete, "-n", "verbena", "deployment", CONTROLLER)
         multus.define("rail", VF, {"cniVersion": "1.0.0", "type": "sriov", **settings})
         release.api("POST", NETWORKS, network("ib", {"type": "ib-sriov"}))
         before = vm.shell(AT_REST).stdout
@@ -86,7 +88,7 @@ def test_pods_of_each_kind_outlive_an_upgrade_and_a_rollback(image, helm, vm, gu
         serves(released.tag)
         assert containers(kubectl, *ours) == running
         assert guids(release.api("GET", f"{PODS}/new-guid")) == new_guids
-        multus.delete_pods()
+        kubectl("delete", "pods", "--all", timeout=180)
 
         def is_at_rest():
             assert (vm.shell(AT_REST).stdout, multus.leases()) == (before, set())
