@@ -65,11 +65,13 @@ def test_only_opensm_is_signalled(tmp_path, request):
     pid_file.write_text(f"{os.getpid()}\n")
     with pytest.raises(SubnetError, match="no opensm runs"):
         opensm.reload()
-    command = [shutil.copy("/bin/sleep", tmp_path / "opensm"), "10"]
+    command = [shutil.copy("/bin/sh", tmp_path / "opensm"), "-c", "echo; read never"]
     # Under nohup, the child would inherit an ignored SIGHUP.
     inherited = signal.signal(signal.SIGHUP, signal.SIG_DFL)
     request.addfinalizer(lambda: signal.signal(signal.SIGHUP, inherited))
-    with subprocess.Popen(command) as process:
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as process:
+        # Popen can return before the kernel has given the process its new name.
+        process.stdout.readline()
         pid_file.write_text(f"{process.pid}\n")
         opensm.reload()
     assert process.returncode == -signal.SIGHUP
