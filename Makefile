@@ -53,8 +53,8 @@ test-lab: setup
 	$(BIN)/pytest tests/lab $(if $(K),-k '$(K)') $(if $(M),-m '$(M)')
 
 soak: setup
-	SOAK_MINUTES=$(or $(MINUTES),30) SOAK_SEED=$(SEED) $(BIN)/pytest tests/lab -s \
-		-m 'soak and $(if $(filter cluster,$(LAB)),not) guest'
+	SOAK_MINUTES=$(or $(MINUTES),30) SOAK_FAULTS=$(FAULTS) SOAK_SEED=$(SEED) $(BIN)/pytest -s \
+		tests/lab/test_soak.py -k '$(or $(LAB),vm)'
 
 bench: setup
 	$(BIN)/python -m benchmarks $(K)

@@ -112,7 +112,9 @@ def _guids(written: list[str]) -> set[int]:
 def _handler(ufm: FakeUfm) -> type[BaseHTTPRequestHandler]:
     class Handler(BaseHTTPRequestHandler):
         def do_GET(self) -> None:
-            sent = self.rfile.read(int(self.headers.get("Content-Length", 0)))
+            length = int(self.headers.get("Content-Length", 0))
+            if len(sent := self.rfile.read(length)) < length:  # The client was killed.
+                return
             authorization = self.headers.get("Authorization", "")
             status, body = ufm.answer(
                 self.command, self.path, authorization, json.loads(sent or "0")

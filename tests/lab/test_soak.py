@@ -1,8 +1,7 @@
-"""Pods churn over both APIs while things are killed. `make soak` runs it for half an hour."""
+"""Pods of every kind come and go while things are killed. `make soak` runs it for long."""
 
 import contextlib
 import os
-import re
 import threading
 import time
 from collections import Counter
@@ -12,43 +11,60 @@ from statistics import median
 
 import pytest
 
+from lab import controller
 from lab.controller import PODS
 from lab.ufm import FakeUfm
 from lab.waiting import wait_for
 from tests.lab.fabric import Fabric, small_range
+from tests.lab.soak import emulated
 from tests.lab.soak.addresses import Leases
 from tests.lab.soak.admission import Admissions
-from tests.lab.soak.faults import KILLS, KINDS, Faults
-from tests.lab.soak.node import RESOURCE, VFS, EmulatedAdapters, SimulatedAdapters
+from tests.lab.soak.faults import KILLS, Faults
+from tests.lab.soak.footprints import Footprints, metric
 from tests.lab.soak.pods import DevicePods, GuidPods
+from tests.lab.soak.simulated import SimulatedAdapters
 
 SECONDS = 60 * float(os.environ.get("SOAK_MINUTES") or 1.5)
+FAULTS = int(os.environ.get("SOAK_FAULTS") or 0)  # In place of the minutes
 SEED = int(os.environ.get("SOAK_SEED") or 1)
-GUIDS = 24
+GUIDS = 31  # From 32 on, a replica keeps some in its block.
 
-pytestmark = [pytest.mark.soak, pytest.mark.timeout(SECONDS + 900)]
+pytestmark = [pytest.mark.soak, pytest.mark.timeout(SECONDS + 30 * FAULTS + 900)]
 
 
-def test_nothing_is_lost_in_the_cluster_lab(simulated):
-    soak(SimulatedAdapters(simulated))
+def test_nothing_is_lost_in_the_cluster_lab(cluster, simulated):
+    soak(cluster, SimulatedAdapters(simulated))
 
 
 @pytest.mark.slow
-def test_nothing_is_lost_in_the_vm_lab(guest):
-    soak(EmulatedAdapters(guest))
+def test_nothing_is_lost_on_two_nodes(cluster, simulated, second_node):
+    soak(cluster, SimulatedAdapters(simulated), SimulatedAdapters(second_node))
 
 
-def soak(node):
-    with contextlib.closing(node), Fabric(node.lab, balanced=False) as fabric, FakeUfm() as ufm:
-        try:
-            run(node, fabric, ufm)
-        finally:
-            node.lab.api_server.start()
+@pytest.mark.slow
+def test_nothing_is_lost_in_the_vm_lab(vm, guest):
+    soak(vm, emulated.EthernetAdapters(guest))
 
 
-def metric(fabric, name):
-    found = re.search(f"^{re.escape(name)} (.+)", fabric.endpoint("metrics"), re.MULTILINE)
-    return found and float(found[1])
+@pytest.mark.slow
+def test_nothing_is_lost_on_infiniband(vm, guest):
+    soak(vm, emulated.InfinibandAdapters(guest))
+
+
+def soak(lab, *nodes):
+    values = controller.GUIDS | {"placement": True}
+    with contextlib.ExitStack() as stack:
+        for node in nodes:
+            stack.callback(node.close)
+        fabric = stack.enter_context(Fabric(lab, balanced=False, values=values))
+        ufm = stack.enter_context(FakeUfm())
+        stack.callback(lab.api_server.start)
+        run = stack.enter_context(Run(lab, nodes, fabric, ufm))
+        run.start()
+        run.inflict_faults()
+        run.assert_pods_still_start()
+        run.assert_all_comes_back()
+        run.assert_logs_are_clean()
 
 
 def show(counts):
@@ -56,122 +72,141 @@ def show(counts):
         print(f"{count:6} {name}")
 
 
-def controller_footprint(fabric):
-    names = "start_time_seconds", "resident_memory_bytes", "open_fds"
-    started, resident, descriptors = (metric(fabric, f"process_{name}") for name in names)
-    return (started, resident / 1024, descriptors) if started and resident and descriptors else ()
+class Run:
+    def __init__(self, lab, nodes, fabric, ufm):
+        self.lab, self.nodes, self.fabric, self.ufm = lab, nodes, fabric, ufm
+        self.devices = DevicePods(fabric.api, nodes, Random(SEED))
+        self.guid_pods = GuidPods(fabric, ufm, Random(SEED))
+        self.leases = Leases(nodes, Random(SEED))
+        self.footprints = Footprints(nodes, fabric)
+        self.pace, self.counts = Random(SEED), Counter()
+        self.faults = Faults(lab, nodes, fabric, self.start_controller, self.pace)
+        self.interval = nodes[0].SECONDS_A_FAULT / len(nodes)
+        self.total = FAULTS or int(SECONDS / self.interval)
+        self.threads = ThreadPoolExecutor(len(self.faults.possible) + 5)
+        self.churn, self.work = [], []
+        self.churn_ends, self.all_ends = threading.Event(), threading.Event()
+        self.earlier_logs, self.began = set(lab.logs.iterdir()), time.monotonic()
 
+    def __enter__(self):
+        return self
 
-def assert_flat(name, samples):
-    """Over the life of its last process, which is spared for the last third of the run."""
-    life = [each for each in samples if len(each) == 3 and each[0] == samples[-1][0]]
-    third = len(life) // 3
-    assert third, f"{name} did not outlive three checks"
-    for column, unit, slack in ((1, "KiB", 3072), (2, "descriptors", 4)):
-        early, late = (
-            median(s[column] for s in part) for part in (life[third:-third], life[-third:])
-        )
-        print(f"{name}: {early:.0f} {unit} in mid-life, {late:.0f} at the end")
-        assert late <= early + slack
+    def __exit__(self, *_):
+        self.churn_ends.set()
+        self.all_ends.set()
+        self.threads.shutdown()
+        minutes = (time.monotonic() - self.began) / 60
+        print(f"\nSeed {SEED}, {minutes:.1f} minutes, {self.faults.counts.total()} faults")
+        show(self.faults.by_kind())
+        show(self.devices.counts + self.guid_pods.counts + self.leases.counts + self.counts)
 
+    def start_controller(self, wait=False):
+        flags = "--quarantine=1", "--resync=2", "--claims", "--placement"
+        self.fabric.start_on(self.ufm, *small_range(GUIDS), *flags, wait=wait)
 
-def run(node, fabric, ufm):
-    lab, kubectl, at_rest = node.lab, node.lab.kubectl, node.at_rest()
-    earlier_logs = set(lab.logs.iterdir())
+    def repeat(self, step, seconds, until):
+        def loop():
+            while not until.wait(seconds):
+                step()
 
-    def start_controller(wait=False):
-        fabric.start_on(ufm, *small_range(GUIDS), "--quarantine=1", "--resync=2", wait=wait)
+        self.work.append(self.threads.submit(loop))
+        return self.work[-1]
 
-    start_controller(wait=True)
-    devices = DevicePods(fabric.api, node, Random(SEED))
-    guid_pods = GuidPods(fabric, ufm, Random(SEED))
-    leases = Leases(node, Random(SEED))
-    faults = Faults(node, fabric, start_controller, pace := Random(SEED))
-    kubectl.wait_allocatable(RESOURCE, VFS, 120)
-    devices.start_lasting()
-    wait_for(lambda: len(node.containers()) == 2, 180, "the lasting pods", interval=2)
-    devices.check()
-    log_start = lab.kubelet.log.stat().st_size
-    footprints = {"agent": [], "controller": []}
-    stop = threading.Event()
+    def raise_failures(self):
+        for each in self.work:
+            each.done() and each.result()
 
-    def watch():
-        devices.check()
-        footprints["agent"].append(node.footprint())
-        footprints["controller"].append(controller_footprint(fabric))
-
-    def repeat(step, seconds):
-        while not stop.wait(seconds):
-            step()
-
-    with ThreadPoolExecutor(len(KINDS) + 4) as threads:
-        loops = (
-            (devices.churn, 1),
-            (guid_pods.churn, 1),
-            (leases.churn, 0.5),
-            (watch, node.SECONDS_A_CHECK),
-        )
-        work = [threads.submit(repeat, *loop) for loop in loops]
-        started = time.monotonic()
-        try:
-            for turn in range(int(SECONDS / node.SECONDS_A_FAULT)):
-                at = (turn + pace.random()) * node.SECONDS_A_FAULT
-                time.sleep(max(0, started + at - time.monotonic()))
-                sparing = at > SECONDS * 2 / 3 and turn >= len(KINDS)
-                if fault := faults.draw([k for k in KINDS if not (sparing and k in KILLS)]):
-                    work.append(threads.submit(faults.inflict, *fault))
-                for each in work:
-                    each.done() and each.result()
-            time.sleep(max(0, started + SECONDS - time.monotonic()))
-            for each in work[len(loops) :]:
-                each.result()
-            ran = Counter(devices.counts)
-            wait_for(
-                lambda: all(devices.counts[k] > ran[k] for k in ran if k.endswith("pods ran")),
-                300,
-                "a new pod on each API after the last fault",
-            )
-            lasting = wait_for(devices.lasting, 180, "the lasting pods", interval=2)
-        finally:
-            stop.set()
-            print(f"\nSeed {SEED}, {SECONDS / 60:g} minutes, {faults.counts.total()} faults")
-            show(faults.counts + devices.counts + guid_pods.counts + leases.counts)
-    for each in work:
-        each.result()
-
-    assert faults.counts.keys() == set(KINDS) and guid_pods.counts["pods got a GUID"]
-    assert leases.counts["addresses given"]
-    leases.assert_none_leaked()
-    assert lasting.items() <= node.containers().items()
-    one, other = lasting.values()
-    if other.address:
-        ping = "ping", "-c1", "-w30", other.address.partition("/")[0]
-        lab.run("nsenter", f"--target={one.pid}", "--net", *ping)
-
-    fabric.api("DELETE", PODS)
-
-    def all_is_back():
-        assert node.at_rest() == at_rest
-        assert metric(fabric, 'verbena_guids{state="free"}') == GUIDS and not ufm.partitions
-        (published,) = kubectl.get("resourceslices")["items"]
-        assert len(published["spec"]["devices"]) == VFS == int(kubectl.allocatable()[RESOURCE])
-        for name, sample in (
-            ("agent", node.footprint()),
-            ("controller", controller_footprint(fabric)),
+    def start(self):
+        self.repeat(self.answer_writes, 0.05, self.all_ends)
+        self.start_controller(wait=True)
+        wait_for(self.all_is_offered, 180, "the pools", interval=1)
+        self.at_rest = [node.at_rest() for node in self.nodes]
+        self.devices.start_lasting()
+        wait_for(self.devices.lasting_are_running, 240, "the lasting pods", interval=2)
+        self.log_starts = [node.lab.kubelet.log.stat().st_size for node in self.nodes]
+        for step, seconds in (
+            (self.devices.churn, 1),
+            (self.guid_pods.churn, 1),
+            (self.leases.churn, 0.5),
+            (self.watch, self.nodes[0].SECONDS_A_CHECK),
         ):
-            footprints[name].append(sample)
+            self.churn.append(self.repeat(step, seconds, self.churn_ends))
+
+    def answer_writes(self):
+        self.counts["VF counts changed"] += sum(bool(n.answer_writes()) for n in self.nodes)
+
+    def all_is_offered(self):
+        assert [node.offered() for node in self.nodes] == [node.devices for node in self.nodes]
         return True
 
-    wait_for(all_is_back, 300, "every VF, address and GUID to be free", interval=2)
-    own_logs = set(lab.logs.glob("verbena-*.log")) - earlier_logs
-    logs = node.output(), *(log.read_text() for log in own_logs)
-    assert not any("Traceback" in log for log in logs)
-    assert node.output().count('"started"') <= faults.counts["agent"] + faults.counts["rollout"] + 1
-    if SECONDS >= 600:  # In a shorter life, caches are still filling.
-        for name, samples in footprints.items():
-            assert_flat(name, samples)
-    admissions = Admissions(lab.kubelet.log.read_bytes()[log_start:].decode(errors="replace"), VFS)
-    gaps = admissions.gaps
-    print(f"{len(gaps):6} gaps in the plugin: median {median(gaps):.1f} s, most {max(gaps):.1f} s")
-    show(admissions.counts(devices.seen))
-    assert devices.denied <= admissions.causes.keys()
+    def watch(self):
+        earlier, members = self.devices.staying(), set(self.ufm.partitions.get(emulated.PKEY, ()))
+        for uid in self.devices.check().keys() & earlier.keys() & self.devices.staying().keys():
+            guid = earlier[uid].guid.replace(":", "")
+            assert not guid or int(guid, 16) in members, f"{earlier[uid]} left its partition"
+        self.footprints.sample()
+
+    def inflict_faults(self):
+        inflicted = []
+        while len(inflicted) < self.total:
+            time.sleep(self.pace.uniform(0, 2 * self.interval))
+            is_late = len(inflicted) >= max(self.total * 2 / 3, len(self.faults.possible))
+            if fault := self.faults.draw(KILLS if is_late else ()):
+                inflicted.append(self.threads.submit(self.faults.inflict, *fault))
+                self.work.append(inflicted[-1])
+            self.raise_failures()
+        for each in inflicted:
+            each.result()
+        assert self.faults.counts.keys() == set(self.faults.possible)
+
+    def assert_pods_still_start(self):
+        names = [f"{role} pods ran" for role in self.nodes[0].roles]
+        ran, counts = Counter(self.devices.counts), self.devices.counts
+        wait_for(
+            lambda: all(counts[name] > ran[name] for name in names),
+            300,
+            "a new pod of each role after the last fault",
+        )
+        lasting = wait_for(self.devices.lasting, 180, "the lasting pods", interval=2)
+        self.churn_ends.set()
+        for each in self.churn:
+            each.result()
+        assert self.guid_pods.counts["pods got a GUID"] and self.leases.counts["addresses given"]
+        assert lasting.items() <= self.devices.running().items()
+        one, other, *_ = lasting.values()
+        if other.address:
+            ping = "ping", "-c1", "-w30", other.address.partition("/")[0]
+            self.lab.run("nsenter", f"--target={one.pid}", "--net", *ping)
+
+    def assert_all_comes_back(self):
+        self.leases.assert_none_leaked()
+        self.fabric.api("DELETE", PODS)
+
+        def all_is_back():
+            assert [node.at_rest() for node in self.nodes] == self.at_rest
+            assert metric(self.fabric, 'verbena_guids{state="free"}') == GUIDS
+            assert not self.ufm.partitions
+            assert not self.lab.kubectl.get("resourceclaims")["items"]
+            return self.all_is_offered()
+
+        wait_for(all_is_back, 300, "every VF, address and GUID to be free", interval=2)
+        self.raise_failures()
+        self.footprints.sample()
+        if self.total * self.interval >= 600:
+            self.footprints.assert_flat()  # In a shorter life, caches are still filling.
+
+    def assert_logs_are_clean(self):
+        own_logs = set(self.lab.logs.glob("verbena-*.log")) - self.earlier_logs
+        assert not any("Traceback" in log.read_text() for log in own_logs)
+        explained, gaps = set(), []
+        for node, start in zip(self.nodes, self.log_starts, strict=True):
+            assert "Traceback" not in node.output()
+            replaced = sum(self.faults.counts[kind, node] for kind in KILLS)
+            assert node.output().count('"started"') <= replaced + 1
+            log = node.lab.kubelet.log.read_bytes()[start:].decode(errors="replace")
+            admissions = Admissions(log, node.vfs)
+            self.counts += admissions.counts(self.devices.seen)
+            explained |= admissions.causes.keys()
+            gaps += admissions.gaps
+        print(f"{len(gaps)} gaps in a plugin: median {median(gaps):.1f} s, most {max(gaps):.1f} s")
+        assert self.devices.denied <= explained

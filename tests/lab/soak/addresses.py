@@ -13,52 +13,60 @@ _SIZE = 14
 
 
 class Leases:
-    def __init__(self, node, random):
+    """All nodes share one subnet."""
+
+    def __init__(self, nodes, random):
         self.counts = Counter()
-        self._node, self._random = node, random
+        self._nodes, self._random = nodes, random
         self._numbers = itertools.count()
-        self._held = {}  # By container
-        self._failed = []  # Containers whose DEL is still owed
-        node.lab.run(node.verbena, "install-cni", _FOLDER)
+        self._held = {}  # By node and container
+        self._failed = []  # Those whose DEL is still owed
+        for node in nodes:
+            node.lab.run(node.verbena, "install-cni", _FOLDER)
 
     def churn(self):
-        self._failed = [each for each in self._failed if self._call("DEL", each).returncode]
+        self._failed = [each for each in self._failed if _call("DEL", *each).returncode]
         if len(self._held) < _MOST and self._random.random() < 0.65:
-            self._add()
+            self._add(self._random.choice(self._nodes))
         elif self._held:
-            self._failed.append(container := self._random.choice(list(self._held)))
-            del self._held[container]
+            self._failed.append(holder := self._random.choice(list(self._held)))
+            del self._held[holder]
 
     def assert_none_leaked(self):
         """The whole subnet can still be had. This leaves nothing held."""
         self._release_all()
-        assert [self._add() for _ in range(_SIZE)] == [True] * _SIZE
+        for node in self._nodes:
+            while len(self._held) < _SIZE and self._add(node):
+                pass
+        assert len(self._held) == _SIZE
         self._release_all()
 
-    def _add(self):
-        done = self._call("ADD", container := f"lease-{next(self._numbers)}")
+    def _add(self, node):
+        holder = node, f"lease-{next(self._numbers)}"
+        done = _call("ADD", *holder)
         if done.returncode:
-            self._failed.append(container)
-            self.counts["addresses refused during a fault"] += 1
+            self._failed.append(holder)
+            self.counts["addresses refused"] += 1
             return False
         (ip,) = json.loads(done.stdout)["ips"]
         assert ip["address"] not in self._held.values(), f"held twice: {ip} in {self._held}"
-        self._held[container] = ip["address"]
+        self._held[holder] = ip["address"]
         self.counts["addresses given"] += 1
         return True
 
     def _release_all(self):
-        for container in (*self._held, *self._failed):
-            assert self._call("DEL", container).returncode == 0
+        for holder in (*self._held, *self._failed):
+            assert _call("DEL", *holder).returncode == 0
         self._held, self._failed = {}, []
 
-    def _call(self, command, container):
-        env = {
-            "CNI_COMMAND": command,
-            "CNI_CONTAINERID": container,
-            "CNI_NETNS": "/none",
-            "CNI_IFNAME": "net1",
-            "VERBENA_SOCKET": self._node.socket,
-        }
-        words = "env", *map("=".join, env.items()), f"{_FOLDER}/verbena-ipam"
-        return self._node.lab.run(*words, stdin=json.dumps(_NETWORK), check=False)
+
+def _call(command, node, container):
+    env = {
+        "CNI_COMMAND": command,
+        "CNI_CONTAINERID": container,
+        "CNI_NETNS": "/none",
+        "CNI_IFNAME": "net1",
+        "VERBENA_SOCKET": node.socket,
+    }
+    words = "env", *map("=".join, env.items()), f"{_FOLDER}/verbena-ipam"
+    return node.lab.run(*words, stdin=json.dumps(_NETWORK), check=False)

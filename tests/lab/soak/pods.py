@@ -7,14 +7,16 @@ from collections import Counter
 
 import httpx2
 
-from lab import manifests
+from lab import jobs, manifests
 from lab.client import Refused
 from lab.controller import PODS
 from tests.lab.fabric import guids, is_ready
-from tests.lab.soak.node import APIS, RESOURCE, VFS
+from tests.lab.soak.node import CLAIMED, PLACED, PLUGIN, RESOURCE
 
 PKEY = 0x21
+LASTING_ROLES = PLUGIN, CLAIMED
 _GUID_PODS = 8
+_GROUP = "verbena.dev/group"
 
 
 def outage():
@@ -23,11 +25,15 @@ def outage():
 
 
 class DevicePods:
-    """One pod on each API stays throughout. Others ask for all the remaining VFs."""
+    """On each node, one pod of each API stays. Others ask for all the remaining devices."""
 
-    def __init__(self, api, node, random):
+    def __init__(self, api, nodes, random):
         self.counts = Counter()
-        self._api, self._node, self._random = api, node, random
+        self._api, self._random = api, random
+        self._nodes = {node.name: node for node in nodes}
+        self._first = nodes[0]
+        # A job's pods can have the same VF number only on different nodes.
+        self._same = "verbena.dev/vfIndex" if len(nodes) > 1 else "verbena.dev/pfAddress"
         self._numbers = itertools.count()
         self.seen = {}  # By UID: the container as it was first seen
         self.denied = set()  # `Admissions` judges whose fault that was.
@@ -36,37 +42,46 @@ class DevicePods:
         self._due = {}
 
     def start_lasting(self):
-        for api in APIS:
-            self._create(f"lasting-{api}", api)
+        for name, role in itertools.product(self._nodes, LASTING_ROLES):
+            self._create(f"lasting-{role}-{name}", role, name)
+
+    def lasting_are_running(self):
+        return len(self.running()) == len(LASTING_ROLES) * len(self._nodes) and self.check()
 
     def lasting(self):
-        """Their containers as first seen, once both run. One that kubelet ended is replaced."""
+        """Their containers as first seen, once all run. One that kubelet ended is replaced."""
         uids = [p["metadata"]["uid"] for p in self._listed() if _is_lasting(p)]
         found = {uid: self.seen[uid] for uid in set(uids) - self._leaving if uid in self.seen}
-        return found if len(found) == 2 else None
+        return found if len(found) == len(LASTING_ROLES) * len(self._nodes) else None
 
     def churn(self):
         with outage():
             pods = self._listed()
             for pod in pods:
                 self._retire(pod)
-            for api in APIS:
-                own = [pod for pod in pods if pod["metadata"]["labels"]["api"] == api]
-                if len(own) < VFS:
-                    role = api if any(map(_is_lasting, own)) else f"lasting-{api}"
-                    self._create(f"{role}-{next(self._numbers)}", api)
+            for node in self._nodes.values():
+                for role in (role for role in node.roles if role != PLACED):
+                    self._top_up(node, role, pods)
+            if PLACED in self._first.roles:
+                self._follow_job([pod for pod in pods if _GROUP in pod["metadata"]["labels"]])
+
+    def running(self):
+        return {uid: c for node in self._nodes.values() for uid, c in node.containers().items()}
+
+    def staying(self):
+        """The containers that have been seen, and whose pods nothing has asked to end."""
+        return {uid: c for uid, c in dict(self.seen).items() if uid not in self._leaving}
 
     def check(self):
         """In the kernel, and not by what Verbena or kubelet say."""
-        before, now = dict(self.seen), self._node.containers()
-        for field in ("granted", "uverbs", "address"):
-            values = [value for each in now.values() if (value := getattr(each, field))]
-            assert len(values) == len(set(values)), f"held twice: {now}"
+        before, now = dict(self.seen), self.running()
+        held = [each for container in now.values() for each in container.exclusive()]
+        assert len(held) == len(set(held)), f"held twice: {now}"
         for uid, container in now.items():
             if uid not in self._leaving and uid not in before:
-                if self._node.is_whole(container):
+                if self._nodes[container.node].is_whole(container):
                     self.seen[uid] = container
-                    self.counts[f"{container.api} pods ran"] += 1
+                    self.counts[f"{container.role} pods ran"] += 1
                 else:
                     self._excuse(uid, f"it runs without its device or address: {container}")
         for uid, container in before.items():
@@ -74,6 +89,26 @@ class DevicePods:
                 self._excuse(uid, f"it was {container}, and is {now.get(uid)}")
         self.counts["checks"] += 1
         return now
+
+    def _top_up(self, node, role, pods):
+        labels = {"role": role, "node": node.name}
+        own = [pod for pod in pods if labels.items() <= pod["metadata"]["labels"].items()]
+        if len(own) < node.vfs:
+            is_lasting = role in LASTING_ROLES and not any(map(_is_lasting, own))
+            name = f"{'lasting-' if is_lasting else ''}{role}-{next(self._numbers)}"
+            self._create(name, role, node.name)
+
+    def _follow_job(self, members):
+        """One job of two pods at a time. An outage can leave it incomplete."""
+        seen = [self.seen[uid] for m in members if (uid := m["metadata"]["uid"]) in self.seen]
+        if len(seen) == 2 and len(self._nodes) > 1:
+            assert seen[0].granted == seen[1].granted, f"a job's VFs differ: {seen}"
+        if not members:
+            pod = _pod("", PLACED)
+            pod["metadata"]["labels"]["verbena.dev/placement"] = "job"
+            pod["metadata"]["annotations"]["verbena.dev/same"] = self._same
+            for member in jobs.group(f"job-{next(self._numbers)}", 2, pod):
+                self._api("POST", PODS, member)
 
     def _excuse(self, uid, complaint):
         """Only kubelet's own refusal, on a restart while the plugin is down, is not our fault."""
@@ -100,7 +135,7 @@ class DevicePods:
         elif uid not in self.seen and not _is_lasting(pod):
             # Kubelet and the scheduler back off for up to a minute, and churn would stall.
             since = self._pending_since.setdefault(uid, time.monotonic())
-            if time.monotonic() > since + self._node.PATIENCE:
+            if time.monotonic() > since + self._first.PATIENCE:
                 self.counts["pods deleted while pending"] += 1
                 self._delete(pod, force=False)
 
@@ -115,17 +150,26 @@ class DevicePods:
             self.counts["forced deletions"] += force
 
     def _listed(self):
-        return self._api("GET", PODS, labelSelector="api")["items"]
+        return self._api("GET", PODS, labelSelector="role")["items"]
 
-    def _create(self, name, api):
-        if api == "plugin":
-            pod = manifests.pod(name, {RESOURCE: 1}, annotations=self._node.annotations)
-        else:
-            claims = [{"name": "nic", "resourceClaimTemplateName": "rail"}]
-            pod = manifests.pod(name, resourceClaims=claims)
-            pod["spec"]["containers"][0]["resources"]["claims"] = [{"name": "nic"}]
-        pod["metadata"]["labels"] = {"api": api}
+    def _create(self, name, role, node):
+        annotations = self._nodes[node].annotations if role == PLUGIN else None
+        where = {"kubernetes.io/hostname": node}
+        pod = _pod(name, role, annotations=annotations, nodeSelector=where)
+        pod["metadata"]["labels"]["node"] = node
         self._api("POST", PODS, pod)
+
+
+def _pod(name, role, **keys):
+    if role == PLUGIN:
+        pod = manifests.pod(name, {RESOURCE: 1}, **keys)
+    else:
+        claims = [{"name": "nic", "resourceClaimTemplateName": role}]
+        pod = manifests.pod(name, resourceClaims=claims, **keys)
+        pod["spec"]["containers"][0]["resources"]["claims"] = [{"name": "nic"}]
+    pod["spec"]["containers"][0]["env"] = [{"name": "SOAK_ROLE", "value": role}]
+    pod["metadata"]["labels"] = {"role": role}
+    return pod
 
 
 def _is_lasting(pod):
@@ -133,7 +177,7 @@ def _is_lasting(pod):
 
 
 class GuidPods:
-    """They are never scheduled, since the node has no InfiniBand."""
+    """They are never scheduled, so there can be many more of them than of the others."""
 
     def __init__(self, fabric, ufm, random):
         self.counts = Counter()
@@ -145,7 +189,7 @@ class GuidPods:
     def churn(self):
         """Only this deletes them, so what is listed still lives when it is checked."""
         with outage():
-            pods = self._fabric.api("GET", PODS, labelSelector="!api")["items"]
+            pods = self._fabric.api("GET", PODS, labelSelector="!role")["items"]
             held = [guid for pod in pods for guid in guids(pod)]
             assert len(held) == len(set(held)) == len(pods), f"held twice: {pods}"
             ready = [pod for pod in pods if is_ready(pod)]
