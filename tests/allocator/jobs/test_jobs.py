@@ -149,6 +149,7 @@ def test_the_workloads_are_grouped_as_the_controller_groups_them():
         ("annotations", "verbena.dev/group-size", "0", "a number from 1"),
         ("annotations", "verbena.dev/group-size", "eight", "a number from 1"),
         ("annotations", "verbena.dev/claim-templates", "{", "has been changed"),
+        ("annotations", "verbena.dev/claim-templates", '{"version":2,"templates":{}}', "version 2"),
     ],
 )
 def test_a_mistake_in_the_labels_is_refused_with_its_fix(field, key, value, said):

@@ -11,7 +11,7 @@ from verbena.documents.source import Source, Step
 PLACEMENT, OPTED_IN = "verbena.dev/placement", "job"
 GROUP, GROUP_SIZE = "verbena.dev/group", "verbena.dev/group-size"
 SAME, TOPOLOGY = "verbena.dev/same", "verbena.dev/topology"
-TEMPLATES = "verbena.dev/claim-templates"
+TEMPLATES, TEMPLATES_VERSION = "verbena.dev/claim-templates", 1
 GATE = "verbena.dev/placement"
 # The controller's Events: their reasons, and the annotation that names their job
 WAITING, NOT_PLACED, PLACED = "WaitingForJob", "FailedPlacement", "Placed"
@@ -99,11 +99,18 @@ def membership(
 def original_templates(source: Source) -> dict[str, str]:
     """Those that the webhook has replaced with claims' names. Raises InputError."""
     text = source.read(_Metadata, "metadata").annotations.get(TEMPLATES)
+    if not text:
+        return {}
+    path = "metadata", "annotations", TEMPLATES
+    fix = "Create the pod again from its own manifest."
     try:
-        return msgspec.json.decode(str(text), type=Templates).templates if text else {}
+        record = msgspec.json.decode(str(text), type=Templates)
     except (msgspec.DecodeError, RecursionError):
-        fix = "Create the pod again from its own manifest."
-        source.refuse(("metadata", "annotations", TEMPLATES), "It has been changed.", fix)
+        source.refuse(path, "It has been changed.", fix)
+    if record.version != TEMPLATES_VERSION:
+        message = f"It has version {record.version}, and this release reads {TEMPLATES_VERSION}."
+        source.refuse(path, message, fix)
+    return record.templates
 
 
 def _size(source: Source, path: tuple[Step, ...], written: object) -> int:

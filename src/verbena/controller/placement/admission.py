@@ -6,7 +6,7 @@ import msgspec
 
 from verbena.allocator import parse
 from verbena.allocator.pods import Pod
-from verbena.allocator.reading.membership import GATE, TEMPLATES, Templates
+from verbena.allocator.reading.membership import GATE, TEMPLATES, TEMPLATES_VERSION, Templates
 from verbena.fabric.admission import RefusalError
 from verbena.fabric.ports import annotation_path
 from verbena.findings import InputError
@@ -39,7 +39,7 @@ def hold(document: Json) -> Verdict:
         for index, use in enumerate(pod.claims)
         if use.template
     ]
-    record = msgspec.json.encode(Templates(version=1, templates=templates)).decode()
+    record = msgspec.json.encode(Templates(TEMPLATES_VERSION, templates)).decode()
     if metadata.get("annotations"):
         patch.append({"op": "add", "path": annotation_path(TEMPLATES), "value": record})
     else:
