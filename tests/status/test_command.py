@@ -13,7 +13,7 @@ from tests.command import VERBENA, verbena
 from tests.ports.rails import PFS
 from tests.status.cluster import agent_pod
 from tests.waiting import until
-from verbena.kube.objects import CONFIG_MAP, POD
+from verbena.kube.objects import CONFIG_MAP, DEPLOYMENT, POD
 
 VF = "example.com/vf"
 POOLS = exclusive("vf", "rail0", "rail1", "rail2"), shared("hca", "rail3")
@@ -140,6 +140,25 @@ def test_agents_that_are_down_forbidden_or_absent_are_never_passed_in_silence(cl
         of_pod = lambda request, name=name: request.name.startswith(f"agent-{name}")  # noqa: E731
         cluster.server.fail("get", POD, status=status, times=None, when=of_pod)
     cluster.expect(("agent-down", "crashed"), ("skipped", "older"), ("forbidden", "refused"))
+
+
+@pytest.mark.parametrize(
+    ("args", "of_guids", "of_placement"),
+    [
+        (["--backend=ufm"], True, False),
+        (["--no-guids", "--placement"], False, True),
+        (["--backend=ufm", "--placement"], True, True),
+    ],
+)
+def test_a_controller_that_is_down_is_blamed_only_for_its_own_work(
+    cluster, args, of_guids, of_placement
+):
+    labels = {"app.kubernetes.io/part-of": "verbena"}
+    spec = {"replicas": 0, "template": {"spec": {"containers": [{"args": args}]}}}
+    deployment = DEPLOYMENT.new("verbena-controller", "verbena", labels=labels) | {"spec": spec}
+    cluster.server.put(DEPLOYMENT, deployment)
+    said = messages(json.loads(cluster.status("-o", "json").stdout))["controller-down"]
+    assert ("partitions" in said, "placement" in said) == (of_guids, of_placement)
 
 
 @pytest.mark.parametrize(

@@ -130,10 +130,7 @@ class Components:
             said = " ".join(c["message"] for c in conditions if c["type"] == "ReplicaFailure")
             cause = f"It has no pod. {said}".strip()
             fix = f"Run {command(*scope, 'describe', 'deployment', CONTROLLER)}."
-        message = (
-            "No replica of the controller is ready, so pods that select networks are refused, and "
-            f"partitions are not joined. {cause}"
-        )
+        message = f"No replica of the controller is ready. {_work_undone(deployment)} {cause}"
         yield Finding("controller-down", "error", f"{namespace}/{CONTROLLER}", message, fix)
 
     def _named(self, name: str) -> list[Json]:
@@ -208,3 +205,15 @@ def _look_at(pod: Json) -> str:
     namespace, name = pod["metadata"]["namespace"], pod["metadata"]["name"]
     logs = command("kubectl", "-n", namespace, "logs", name, "--all-containers")
     return f"Mend what it says. For its whole log, run {logs}."
+
+
+def _work_undone(deployment: Json) -> str:
+    """What a controller with this Deployment's flags would be doing."""
+    containers = deployment["spec"]["template"]["spec"]["containers"]
+    flags = {flag for each in containers for flag in each.get("args", ())}
+    effects = []
+    if "--no-guids" not in flags:
+        effects.append("Pods that select networks are refused, and partitions are not joined.")
+    if "--placement" in flags:
+        effects.append("New pods that opt in to placement are refused, and no job is placed.")
+    return " ".join(effects)
