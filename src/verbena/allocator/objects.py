@@ -9,6 +9,7 @@ from verbena.allocator.nodes import Node, NodeSelector, Taint, Toleration
 
 MOST_RESULTS = 32  # Of one claim
 MOST_CONSUMERS = 256
+MOST_SELECTORS = 32  # Of one request or class
 
 Json = dict[str, Any]
 PoolId = tuple[str, str]  # Driver and name

@@ -6,20 +6,24 @@ from typing import Any
 
 from verbena.documents.source import Source, Step
 
+# The labels that name a pod's workload
+JOB = "batch.kubernetes.io/job-name"
+JOB_SET = "jobset.sigs.k8s.io/jobset-name"
+KUBEFLOW_JOB = "training.kubeflow.org/job-name"
+LEADER_WORKER_SET = "leaderworkerset.sigs.k8s.io/name"
+# Those that name its part of the workload
+JOB_SET_PART = "jobset.sigs.k8s.io/replicatedjob-name"
+KUBEFLOW_PARTS = "training.kubeflow.org/replica-type", "training.kubeflow.org/job-role"
+
 _COUNTS = ("replicas", "parallelism", "count")  # The last is of a Kueue Workload's pod set.
-_JOB_SET = "jobset.sigs.k8s.io/jobset-name", "jobset.sigs.k8s.io/replicatedjob-name"
-_KUBEFLOW = "training.kubeflow.org/"
 # By group or kind, the labels that a controller gives pods: for the workload's name, and its part's
 _LABELS: dict[str, tuple[tuple[str, ...], tuple[str, ...]]] = {
-    "batch": (("batch.kubernetes.io/job-name", "job-name"), ()),
+    "batch": ((JOB, "job-name"), ()),
     "batch.volcano.sh": (("volcano.sh/job-name",), ("volcano.sh/task-spec",)),
-    "kubeflow.org": (
-        (f"{_KUBEFLOW}job-name",),
-        (f"{_KUBEFLOW}job-role", f"{_KUBEFLOW}replica-type"),
-    ),
-    "JobSet": (_JOB_SET[:1], _JOB_SET[1:]),
-    "TrainJob": (_JOB_SET[:1], _JOB_SET[1:]),
-    "LeaderWorkerSet": (("leaderworkerset.sigs.k8s.io/name",), ()),
+    "kubeflow.org": ((KUBEFLOW_JOB,), KUBEFLOW_PARTS),
+    "JobSet": ((JOB_SET,), (JOB_SET_PART,)),
+    "TrainJob": ((JOB_SET,), (JOB_SET_PART,)),
+    "LeaderWorkerSet": ((LEADER_WORKER_SET,), ()),
     "RayCluster": (("ray.io/cluster",), ()),
 }
 

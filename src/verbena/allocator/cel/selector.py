@@ -20,7 +20,8 @@ from verbena.allocator.traits import CAPACITY, DRIVER, PRESENT, SHARED
 # No evaluation starts after this time. One that has started is bounded by the cost limit.
 DEADLINE: ContextVar[float] = ContextVar("deadline", default=math.inf)
 
-_MOST_BYTES = 10 * 1024
+MOST_BYTES = 10 * 1024  # Of one expression
+
 _MOST_REMEMBERED, _MOST_NODES_REMEMBERED = 200_000, 16
 _NAMED_MAPS = {
     traits.BOOL: "bool",
@@ -48,7 +49,7 @@ class Selector:
     """Make one with `selector`."""
 
     def __init__(self, expression: str, named: bool) -> None:
-        if len(expression.encode(errors="replace")) > _MOST_BYTES:
+        if len(expression.encode(errors="replace")) > MOST_BYTES:
             raise RejectedError("it has over 10 KiB")
         self.expression = expression
         self._named = named

@@ -9,13 +9,13 @@ import re
 from collections.abc import Iterable, Iterator, Set
 
 from verbena.allocator import traits
-from verbena.allocator.objects import Allocation, Json
+from verbena.allocator.cel.selector import MOST_BYTES
+from verbena.allocator.objects import MOST_SELECTORS, Allocation, Json
 from verbena.allocator.pools import NodeDevices, bits
 
 _PART = "-part-"
 _PART_SUFFIX = re.compile(f"{_PART}[0-9]+$")
 _LONGEST_NAME = 63
-_MOST_SELECTORS, _LONGEST_SELECTOR = 32, 10 * 1024
 
 
 class NarrowingError(Exception):
@@ -74,7 +74,7 @@ def _parts(
         counts[key], admitted = counts.get(key, 0) + 1, admitted | twins
     is_ambiguous = len(counts) > 1 and admitted != chosen
     can_divide &= len(f"{name}{_PART}{len(counts)}") <= _LONGEST_NAME
-    is_too_long = len(_selector(counts).encode()) > _LONGEST_SELECTOR
+    is_too_long = len(_selector(counts).encode()) > MOST_BYTES
     if can_divide and (is_ambiguous or is_too_long or chosen & devices.shared):
         return [(count, _selector([key])) for key, count in counts.items()]
     values = {devices.device(bit).traits.get(same or "") for bit in bits(chosen)}
@@ -155,7 +155,7 @@ def _request(template: Json, name: str, alternative: str, count: int, expression
     else:
         wanted = request.get("exactly", request)  # v1beta1 has its fields in the request itself.
     selectors = wanted.setdefault("selectors", [])
-    if len(selectors) == _MOST_SELECTORS:
+    if len(selectors) == MOST_SELECTORS:
         expression = f"({selectors.pop()['cel']['expression']}\n) && ({expression})"
     selectors.append({"cel": {"expression": expression}})
     wanted |= {"allocationMode": "ExactCount", "count": count}

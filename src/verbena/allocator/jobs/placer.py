@@ -22,6 +22,7 @@ from verbena.allocator.jobs.settled import held_values
 from verbena.allocator.jobs.shapes import Member, Shape, shapes_of
 from verbena.allocator.placement import Outcome, Placer
 from verbena.allocator.pods import Pod
+from verbena.allocator.reading.membership import SAME, TOPOLOGY
 from verbena.findings import Finding
 from verbena.wording import counted
 
@@ -99,8 +100,8 @@ class _Search:
         siblings = placer.members_of(job.name)
         self._siblings = [pod for pod, _ in siblings]
         asked = [pod.membership for pod in (*pods, *self._siblings) if pod.membership]
-        job.attribute = _only_one([each.same for each in asked], "verbena.dev/same")
-        self._topology = _only_one([each.topology for each in asked], "verbena.dev/topology")
+        job.attribute = _only_one([each.same for each in asked], SAME)
+        self._topology = _only_one([each.topology for each in asked], TOPOLOGY)
         size = max((each.size or 0 for each in asked), default=0)
         if len(pods) < size and not siblings:
             raise MissingError(f"{job.name} has {len(pods):,} of its {counted(size, 'pod')}")
@@ -238,12 +239,12 @@ class _Search:
         labels = (nodes[seat.node].labels.get(self._topology or "") for seat in seats)
         job.switches = sorted(set(filter(None, labels)))
         if job.attribute and not job.values:
-            self._warn(f"None of its devices has the attribute {job.attribute}.", "same")
+            self._warn(f"None of its devices has the attribute {job.attribute}.", SAME)
         if self._topology and not job.switches:
-            self._warn(f"None of its nodes has the label {self._topology}.", "topology")
+            self._warn(f"None of its nodes has the label {self._topology}.", TOPOLOGY)
 
     def _warn(self, message: str, annotation: str) -> None:
-        fix = f"Check the annotation verbena.dev/{annotation}, which has had no effect."
+        fix = f"Check the annotation {annotation}, which has had no effect."
         self._placer.warnings.append(Finding("no-effect", "warning", self._job.name, message, fix))
 
     def _refuse(self) -> None:

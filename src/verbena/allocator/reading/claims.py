@@ -7,6 +7,7 @@ import msgspec
 from verbena.allocator.cel.selector import Selector
 from verbena.allocator.nodes import NodeSelector, Toleration, Wire
 from verbena.allocator.objects import (
+    MOST_SELECTORS,
     Allocation,
     Alternative,
     ClaimSpec,
@@ -175,7 +176,7 @@ def allocation(source: Source) -> Allocation:
 def _selectors(
     source: Source, written: tuple[_Selector, ...], path: tuple[Step, ...]
 ) -> tuple[Selector, ...]:
-    source.limit(written, _MOST, *path, "selectors")
+    source.limit(written, MOST_SELECTORS, *path, "selectors")
     return tuple(
         read_selector(source, each.cel.expression, *path, "selectors", n, "cel", "expression")
         for n, each in enumerate(written)

@@ -7,6 +7,7 @@ import msgspec
 from verbena.allocator.nodes import Wire
 from verbena.allocator.pods import Membership
 from verbena.documents.source import Source, Step
+from verbena.documents.workloads import JOB, JOB_SET, KUBEFLOW_JOB, LEADER_WORKER_SET
 
 PLACEMENT, OPTED_IN = "verbena.dev/placement", "job"
 GROUP, GROUP_SIZE = "verbena.dev/group", "verbena.dev/group-size"
@@ -17,10 +18,6 @@ GATE = "verbena.dev/placement"
 WAITING, NOT_PLACED, PLACED = "WaitingForJob", "FailedPlacement", "Placed"
 JOB_OF_EVENT = "verbena.dev/job"
 
-JOB = "batch.kubernetes.io/job-name"
-JOB_SET = "jobset.sigs.k8s.io/jobset-name"
-KUBEFLOW_JOB = "training.kubeflow.org/job-name"
-LEADER_WORKER_SET = "leaderworkerset.sigs.k8s.io/name"
 GROUP_INDEX = "leaderworkerset.sigs.k8s.io/group-index"
 
 MOST_PODS = 100_000

@@ -7,27 +7,23 @@ from typing import NamedTuple
 
 from verbena.allocator.reading import membership
 from verbena.controller.placement.members import Member
+from verbena.documents import workloads
 from verbena.documents.source import Source
-from verbena.documents.workloads import controller_labels, pod_templates
 from verbena.kube.objects import Json, Kind
 
 _JOB = Kind("batch/v1", "Job", "jobs")
 _MPI_JOB = Kind("kubeflow.org/v2beta1", "MPIJob", "mpijobs")
 _KINDS = {
-    membership.JOB: _JOB,
-    membership.JOB_SET: Kind("jobset.x-k8s.io/v1alpha2", "JobSet", "jobsets"),
-    membership.LEADER_WORKER_SET: Kind(
+    workloads.JOB: _JOB,
+    workloads.JOB_SET: Kind("jobset.x-k8s.io/v1alpha2", "JobSet", "jobsets"),
+    workloads.LEADER_WORKER_SET: Kind(
         "leaderworkerset.x-k8s.io/v1", "LeaderWorkerSet", "leaderworkersets"
     ),
-    membership.KUBEFLOW_JOB: _MPI_JOB,  # Its launcher's owner is a Job.
+    workloads.KUBEFLOW_JOB: _MPI_JOB,  # Its launcher's owner is a Job.
 }
 _WORKER_INDEX = "leaderworkerset.sigs.k8s.io/worker-index"
 _EXCLUSIVE = "leaderworkerset.sigs.k8s.io/exclusive-topology"
-_PARTS = (
-    "jobset.sigs.k8s.io/replicatedjob-name",
-    "training.kubeflow.org/replica-type",
-    "training.kubeflow.org/job-role",
-)
+_PARTS = (workloads.JOB_SET_PART, *workloads.KUBEFLOW_PARTS)
 
 
 class Size(NamedTuple):
@@ -38,9 +34,8 @@ class Size(NamedTuple):
     def stages(self, members: Sequence[Member]) -> list[list[Member]]:
         by_part: dict[str, list[Member]] = {}
         for member in members:
-            by_part.setdefault(_part(member.pod.labels) if self.in_stages else "", []).append(
-                member
-            )
+            part = _part(member.pod.labels) if self.in_stages else ""
+            by_part.setdefault(part, []).append(member)
         return list(by_part.values())
 
     def missing(self, waiting: Member, members: Sequence[Member]) -> tuple[int, int] | None:
@@ -61,7 +56,7 @@ def workload_of(member: Member) -> tuple[Kind, str] | None:
     if label not in _KINDS:
         return None
     kind = _KINDS[label]
-    for owner in member.owners if label == membership.KUBEFLOW_JOB else ():
+    for owner in member.owners if label == workloads.KUBEFLOW_JOB else ():
         if re.fullmatch(r"kubeflow\.org/\w+", owner["apiVersion"]):
             kind = Kind(owner["apiVersion"], owner["kind"], f"{owner['kind'].lower()}s")
     return kind, member.pod.labels[label]
@@ -78,9 +73,9 @@ def size_of(workload: Json) -> Size:
     if workload["kind"] == "LeaderWorkerSet":
         return _of_leader_and_workers(workload)
     source, pods = Source(workload, []), Counter[str]()
-    for path, count in pod_templates(source):
+    for path, count in workloads.pod_templates(source):
         if _opts_in(source.read(Json, *path)):
-            pods[_part(controller_labels(source, path))] += count
+            pods[_part(workloads.controller_labels(source, path))] += count
     in_stages = (
         (spec.get("startupPolicy") or {}).get("startupPolicyOrder") == "InOrder"
         or any(each.get("dependsOn") for each in spec.get("replicatedJobs", ()))
