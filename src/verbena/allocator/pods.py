@@ -1,6 +1,6 @@
 """Pods, and the checks on a node that have nothing to do with devices."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 import msgspec
 
@@ -68,6 +68,16 @@ class Pod(Value, frozen=True, kw_only=True):
     membership: Membership | None = None
 
 
+def distinct_terms(pods: Iterable[Pod]) -> list[tuple[AffinityTerm, Pod]]:
+    """Each with a pod that has it. What a term selects also depends on that pod's namespace."""
+    terms = {
+        (msgspec.json.encode(term), pod.namespace): (term, pod)
+        for pod in pods
+        for term in (*pod.attracted, *pod.repelled)
+    }
+    return list(terms.values())
+
+
 class Neighbours(msgspec.Struct):
     """The pods that are on nodes, for required pod affinity and anti-affinity."""
 
@@ -89,14 +99,10 @@ class Neighbours(msgspec.Struct):
 
     def concerning(self, pods: Sequence[Pod]) -> "Neighbours":
         """A copy with just those that attract or repel one of the pods."""
-        terms = {
-            (msgspec.json.encode(term), pod.namespace): (term, pod)
-            for pod in pods
-            for term in (*pod.attracted, *pod.repelled)
-        }
+        terms = distinct_terms(pods)
         found = Neighbours(self.namespaces)
         for other, node in self.pods if terms else self.repelling:
-            is_sought = any(self.selects(term, owner, other) for term, owner in terms.values())
+            is_sought = any(self.selects(term, owner, other) for term, owner in terms)
             if is_sought or any(self.selects_any(term, other, pods) for term in other.repelled):
                 found.add(other, node)
         return found

@@ -78,11 +78,13 @@ class Agreements:
         }
 
     def _most_devices(self) -> dict[RequestName, float]:
+        """All pods get the same values, so the pod that asks for the fewest sets the limit."""
         found: dict[RequestName, float] = {}
         for ask in self._devices.asks:
             for name, request in zip(ask.names, ask.requests, strict=True):
                 most = max(each.count or float("inf") for each in request.alternatives)
-                found |= {name: min(most, found.get(name, most))} if name else {}
+                if name:
+                    found[name] = min(most, found.get(name, most))
         return found
 
 

@@ -145,7 +145,8 @@ class Devices:
         found: dict[RequestName, Values] = {}
         for name, (_, chosen) in zip(ask.names, picks, strict=True):
             traits = (devices.device(bit).traits.get(self._attribute or "") for bit in bits(chosen))
-            found |= {name: Values(tuple(sorted(filter(None, traits))))} if name else {}
+            if name:
+                found[name] = Values.of(traits)
         return found
 
     def _solve(self, node: str, asks: Sequence[Ask], held_to: list[Values | None]) -> Picks | None:

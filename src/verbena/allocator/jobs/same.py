@@ -4,7 +4,7 @@ import copy
 import itertools
 import time
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from msgspec.structs import replace
@@ -21,6 +21,11 @@ class Values(NamedTuple):
 
     required: tuple[str, ...] = ()
     allowed: tuple[str, ...] = ()  # For further devices, which may always lack the attribute
+
+    @classmethod
+    def of(cls, traits: Iterable[str | None]) -> "Values":
+        """Exactly those of some devices. None stands for a device that lacks the attribute."""
+        return cls(required=tuple(sorted(filter(None, traits))))
 
     def permitted(self, by_value: Mapping[str, int]) -> int:
         """The devices that the request could get, where `by_value` has those of each value."""

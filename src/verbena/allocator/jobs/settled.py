@@ -31,4 +31,4 @@ def _of_requests(
     for request, devices in found.items():
         if None not in devices:
             values = (traits.get(attribute) for traits in devices if traits)
-            yield request, Values(tuple(sorted(filter(None, values))))
+            yield request, Values.of(values)

@@ -12,7 +12,7 @@ from verbena.allocator.demand import Demand
 from verbena.allocator.jobs.same import Agreement, RequestName, Values
 from verbena.allocator.objects import Alternative, Claim, ClaimSpec, Constraint, Request
 from verbena.allocator.placement import Placer
-from verbena.allocator.pods import Neighbours, Pod
+from verbena.allocator.pods import Neighbours, Pod, distinct_terms
 
 
 @dataclass(eq=False)
@@ -99,12 +99,7 @@ class Shape:
 
 def shapes_of(placer: Placer, pods: Sequence[Pod], neighbours: Neighbours) -> list[Shape]:
     """Those whose affinity may need others of them come last. Raises MissingError."""
-    owners = [*pods, *(pod for pod, _ in neighbours.repelling)]
-    terms = {
-        (msgspec.json.encode(term), pod.namespace): (term, pod)
-        for pod in owners
-        for term in (*pod.attracted, *pod.repelled)
-    }
+    terms = distinct_terms([*pods, *(pod for pod, _ in neighbours.repelling)])
     alike: dict[Hashable, list[Member]] = {}
     for member in _members(placer, sorted(pods, key=lambda pod: bool(pod.attracted))):
         pod = member.pod
@@ -114,7 +109,7 @@ def shapes_of(placer: Placer, pods: Sequence[Pod], neighbours: Neighbours) -> li
             pod.placing,
             pod.requests,
             msgspec.json.encode((pod.attracted, pod.repelled)),
-            tuple(neighbours.selects(term, owner, pod) for term, owner in terms.values()),
+            tuple(neighbours.selects(term, owner, pod) for term, owner in terms),
         )
         alike.setdefault(key, []).append(member)
     return [Shape(members) for members in alike.values()]
