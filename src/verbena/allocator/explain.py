@@ -163,18 +163,18 @@ def _tally(problem: Problem, group: list[Option], label: str) -> str:
             states.append(f"{count} {'is' if count == 1 else 'are'} {state}")
             rest &= ~mask
     text += f", but {listing(states)}" if states else ""
-    selectors = option.alternative.selectors
-    if not option.matched and node_devices.devices and selectors:
-        culprit = next(
-            (
-                s
-                for n, s in enumerate(selectors, 1)
-                if not node_devices.select(selectors[:n], node_devices.everything)[0]
-            ),
-            None,
-        )
-        text += f" (none is left after `{' '.join(culprit.expression.split())}`)" if culprit else ""
+    if not option.matched and node_devices.devices:
+        text += _emptying_selector(option, node_devices)
     return f"{text}."
+
+
+def _emptying_selector(option: Option, node_devices: NodeDevices) -> str:
+    left = node_devices.everything
+    for selector in option.alternative.selectors:
+        left, _ = node_devices.select([selector], left)
+        if not left:
+            return f" (none is left after `{' '.join(selector.expression.split())}`)"
+    return ""
 
 
 def _other_requests(full: Problem, option: Option) -> str:

@@ -45,12 +45,10 @@ class NodeResults:
                 self._picks(demand, node, deadline)
         best: tuple[int, str, Picks] | None = None
         for node in nodes:
+            # One hard node must not use up the time of those after it.
+            own_deadline = deadline if node == nodes[-1] else (time.monotonic() + deadline) / 2
             try:
-                # One hard node must not use up the time of those after it.
-                now = time.monotonic()
-                picks = self._picks(
-                    demand, node, deadline if node == nodes[-1] else (now + deadline) / 2
-                )
+                picks = self._picks(demand, node, own_deadline)
             except UndecidedError:
                 raise
             except OutOfTimeError:
@@ -60,9 +58,8 @@ class NodeResults:
                 rank = sum(option.rank for option, _ in picks)
                 if rank == 0:
                     return node, picks
-                best = min(
-                    best or (rank, node, picks), (rank, node, picks), key=lambda each: each[0]
-                )
+                if best is None or rank < best[0]:
+                    best = rank, node, picks
         return best and best[1:]
 
     def warning(self, demand: Demand, node: str) -> tuple[str, str] | None:

@@ -153,9 +153,13 @@ class Placer:
         admitted = self.admitted(pod.placing)
         classes = self._extended_classes(pod)
         objections = self.room.objections(pod.requests, cluster.nodes, frozenset(classes))
-        by_source: dict[tuple[str, ...], list[str]] = {} if classes and admitted else {(): admitted}
-        for name in admitted if classes else ():
-            by_source.setdefault(self.through_dra(pod, name), []).append(name)
+        # The nodes, by which of the pod's extended resources DRA serves there
+        by_source: dict[tuple[str, ...], list[str]] = {}
+        if classes and admitted:
+            for name in admitted:
+                by_source.setdefault(self.through_dra(pod, name), []).append(name)
+        else:
+            by_source[()] = admitted
         for resources, nodes in by_source.items():
             made = self.extended_claims(pod, resources)
             more = {"extended resources": made[0]} if made else {}

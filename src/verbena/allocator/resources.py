@@ -90,9 +90,10 @@ class Room:
             if have is None and is_extended(resource):
                 guess = nearest(resource, node.allocatable, 0.9)
                 return f"the node has no {resource}" + (f", though it has {guess}" if guess else "")
-            if have is not None and wanted > (
-                free := max(have - self.used(node.name, resource), 0)
-            ):
+            if have is None:
+                continue
+            free = max(have - self.used(node.name, resource), 0)
+            if wanted > free:
                 if resource == "pods":
                     return f"the node already has its limit of {have // ONE} pods"
                 return (

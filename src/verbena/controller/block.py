@@ -116,10 +116,8 @@ class GuidBlock:
             block = ledger.blocks.get(self._replica)
             kept = GuidSet.of(self._guids) & (block.guids if block else GuidSet())
             self._guids = {guid: None for guid in self._guids if guid in kept}
-            low = kept.size < ledger.block_size / 2
-            leased = ledger.leased(
-                self._replica, kept, needed + low * ledger.block_size, time.time()
-            )
+            refill = ledger.block_size if kept.size < ledger.block_size / 2 else 0
+            leased = ledger.leased(self._replica, kept, needed + refill, time.time())
             new = ledger.free - leased.free
             return leased
 

@@ -118,14 +118,16 @@ class Publisher:
 
     def _outdated(self, stored: dict[str, Json]) -> set[str]:
         """Pools, since all of a pool's slices change generation together."""
-        return {
-            pool
-            for name, spec in self._wanted().items()
-            for pool in [spec["pool"]["name"]]
-            if name not in stored
-            or slices.comparable(stored[name]["spec"]) != spec
-            or stored[name]["spec"]["pool"]["generation"] != self._generations[pool]
-        }
+        outdated = set()
+        for name, spec in self._wanted().items():
+            pool = spec["pool"]["name"]
+            if (
+                name not in stored
+                or slices.comparable(stored[name]["spec"]) != spec
+                or stored[name]["spec"]["pool"]["generation"] != self._generations[pool]
+            ):
+                outdated.add(pool)
+        return outdated
 
     async def _write(
         self, pool: str, wanted: dict[str, Json], stored: dict[str, Json], owner: Json

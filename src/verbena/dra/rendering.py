@@ -107,7 +107,5 @@ def _companions(claim: Prepared, item: Item, claims: Collection[Prepared]) -> It
 
 
 def _gets(container: ContainerClaims, claim: Prepared, item: Item) -> bool:
-    return (claim.name, "") in container or (
-        claim.name,
-        item.request.partition("/")[0],
-    ) in container
+    request = item.request.partition("/")[0]
+    return (claim.name, "") in container or (claim.name, request) in container

@@ -120,10 +120,8 @@ class Sandboxes:
         """One that is in force. A reboot takes the GUID away."""
         for entry in filter(_is_guid, self._store.holding(device)):
             record = entry.record
-            if entry.in_force and (record.owner.claim, record.boot_id) == (
-                uid,
-                self._kernel.boot_id,
-            ):
+            is_of_this_boot = record.boot_id == self._kernel.boot_id
+            if entry.in_force and record.owner.claim == uid and is_of_this_boot:
                 return entry
         return None
 

@@ -122,7 +122,8 @@ def _pkey(header: str, line: int) -> int | None:
         raise SyntaxProblemError(line, f"{value[:40]!r} is not a PKey")
     if not all(flags):
         raise SyntaxProblemError(line, "a flag is empty")
-    return _value(value) & 0x7FFF or None if value else None
+    pkey = _value(value) & 0x7FFF if value else 0
+    return pkey or None
 
 
 def _service_level(header: str) -> int:

@@ -146,7 +146,8 @@ class Packer:
                 left = list(before)
                 for shape in self.admitted[node]:
                     left[index[shape]] -= taken.get(shape, 0)
-                    left[index[shape]] *= last_node[shape] != node
+                    if last_node[shape] == node:  # No later node takes the rest.
+                        left[index[shape]] = 0
                 after = packing.plus(node, {shape: n for shape, n in taken.items() if n})
                 if after.placed == self.total:
                     return after

@@ -261,9 +261,8 @@ class _Search:
             job.fitting, job.values = len(seating.seats), refusal.shown(agreement)
         finally:
             seating.clear()
-        amount = (
-            f"{'' if is_most and job.fitting == packing.placed else 'at least '}{job.fitting:,}"
-        )
+        is_exact = is_most and job.fitting == packing.placed
+        amount = f"{job.fitting:,}" if is_exact else f"at least {job.fitting:,}"
         summary = (
             f"{job.name} is placed whole or not at all, and {amount} of its "
             f"{counted(job.size, 'pod')} would fit{refusal.with_values(job.attribute, job.values)}"

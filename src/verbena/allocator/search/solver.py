@@ -103,10 +103,12 @@ def _find_error(problem: Problem, picks: Picks | None, deadline: float) -> None:
             if picks is None:
                 passed = passed if passed and is_solvable(problem, deadline, index) else 0
             elif option.rank >= picks[index][0].rank:
-                passed &= (
-                    (1 << picks[index][1].bit_length()) - 1 if option is picks[index][0] else 0
-                )
+                # The walk stops at the last device that it picks, and tries no later option.
+                picked, chosen = picks[index]
+                passed &= (1 << chosen.bit_length()) - 1 if option is picked else 0
             if passed:
                 raise SelectorError(option, passed & -passed)
-        for bit in bits(picks[index][1]) if picks else ():
-            state = problem.pick(state, picks[index][0], bit) if picks else state
+        if picks:
+            picked, chosen = picks[index]
+            for bit in bits(chosen):
+                state = problem.pick(state, picked, bit)

@@ -106,8 +106,9 @@ class Mirror:
 def _read(document: Json | None) -> tuple[Object | Pod | None, str | None]:
     """The object, or why it cannot be read."""
     try:
-        return next(iter(parse(document)), None) if document else None, None
+        found = parse(document) if document else []
     except InputError as error:
         problem = " ".join(f"{f.subject}: {f.message} {f.fix}" for f in error.findings)
         log.warning("ignored for placement", error=problem)
         return None, problem
+    return next(iter(found), None), None
