@@ -5,7 +5,6 @@ import itertools
 import time
 from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
-from typing import Literal
 
 import msgspec
 from msgspec.structs import replace
@@ -13,7 +12,13 @@ from msgspec.structs import replace
 from verbena.allocator.cel.selector import DEADLINE
 from verbena.allocator.cluster import Cluster
 from verbena.allocator.demand import BUDGET_SECONDS, Demand
-from verbena.allocator.errors import AllocationError, MissingError, OutOfTimeError, UndecidedError
+from verbena.allocator.errors import (
+    AllocationError,
+    MissingError,
+    OutOfTimeError,
+    Verdict,
+    verdict_of,
+)
 from verbena.allocator.explain import listing
 from verbena.allocator.node_results import NodeResults
 from verbena.allocator.nodes import Node, NodeSelector
@@ -32,7 +37,7 @@ _EXPLAINING_SECONDS = 1.0
 class Outcome(msgspec.Struct, kw_only=True):
     name: str
     namespace: str
-    verdict: Literal["fits", "no-fit", "error", "unknown"] = "no-fit"
+    verdict: Verdict = "no-fit"
     node: str | None = None
     allocations: dict[str, Json] = {}
     reasons: list[str] = []
@@ -120,14 +125,9 @@ class Placer:
         earlier = DEADLINE.set(time.monotonic() + self.budget + _EXPLAINING_SECONDS)
         try:
             self._place(pod, outcome, explain)
-        except MissingError as error:
-            outcome.reasons = [str(error)]
-        except AllocationError as error:
-            outcome.verdict, outcome.reasons = "error", [str(error)]
-        except OutOfTimeError as error:
+        except (MissingError, AllocationError, OutOfTimeError) as error:
             late = f"its selectors gave no answer in {self.budget:g} s; raise --budget"
-            why = str(error) if isinstance(error, UndecidedError) else late
-            outcome.verdict, outcome.reasons = "unknown", [why]
+            outcome.verdict, outcome.reasons = verdict_of(error, late)
         finally:
             DEADLINE.reset(earlier)
         outcome.seconds = round(time.perf_counter() - started, 6)

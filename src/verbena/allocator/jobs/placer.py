@@ -3,13 +3,18 @@
 import contextlib
 import time
 from collections.abc import Iterable, Iterator, Sequence, Set
-from typing import Literal
 
 import msgspec
 from msgspec.structs import replace
 
 from verbena.allocator.cel.selector import DEADLINE
-from verbena.allocator.errors import AllocationError, MissingError, OutOfTimeError, UndecidedError
+from verbena.allocator.errors import (
+    AllocationError,
+    MissingError,
+    OutOfTimeError,
+    Verdict,
+    verdict_of,
+)
 from verbena.allocator.explain import listing
 from verbena.allocator.jobs import refusal
 from verbena.allocator.jobs.agreements import Agreements, Proposal
@@ -34,7 +39,7 @@ _FEW_NODES, _MOST_SOLVED = 256, 1000
 class JobOutcome(msgspec.Struct, kw_only=True):
     name: str
     size: int
-    verdict: Literal["fits", "no-fit", "error", "unknown"] = "no-fit"
+    verdict: Verdict = "no-fit"
     fitting: int = 0  # How many of its pods were found to fit together
     attribute: str | None = None
     values: dict[str, list[str]] = {}  # Theirs, by `claim/request`
@@ -53,14 +58,9 @@ def place_job(
     earlier = DEADLINE.set(time.monotonic() + placer.budget + 2 * _EXPLAINING_SECONDS)
     try:
         seats = _Search(placer, pods, avoided, job).run()
-    except MissingError as error:
-        job.reasons = [str(error)]
-    except AllocationError as error:
-        job.verdict, job.reasons = "error", [str(error)]
-    except OutOfTimeError as error:
+    except (MissingError, AllocationError, OutOfTimeError) as error:
         late = f"the search ran out of its {placer.budget:g} s; `fit --budget` gives it longer"
-        job.verdict = "unknown"
-        job.reasons = [str(error) if isinstance(error, UndecidedError) else late]
+        job.verdict, job.reasons = verdict_of(error, late)
     finally:
         DEADLINE.reset(earlier)
     by_pod = {id(seat.member.pod): seat for seat in seats}
