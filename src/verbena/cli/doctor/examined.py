@@ -17,7 +17,7 @@ class Examined(msgspec.Struct):
 
 def remotely(name: str, image: str | None, kubeconfig: str | None, context: str | None) -> Examined:
     """Raises InputError."""
-    from verbena.doctor.pod_probe import no_access
+    from verbena.doctor.node_access import no_access
 
     with reaching((), None, image, kubeconfig, context, node=name) as (nodes, _):
         output = nodes.kubectl.run(nodes.command(name, "doctor", "node", "--facts")).stdout

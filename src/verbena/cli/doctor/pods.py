@@ -20,7 +20,7 @@ from verbena.linux.host import Host
 from verbena.wording import counted
 
 if TYPE_CHECKING:
-    from verbena.doctor.pod_probe import Nodes
+    from verbena.doctor.node_access import Nodes
     from verbena.kube.objects import Json
 
 _container_option = click.option(
@@ -46,7 +46,8 @@ def reaching(
     node: str | None = None,
 ) -> Iterator[tuple["Nodes", list["Json"]]]:
     from verbena.doctor.components import Components
-    from verbena.doctor.pod_probe import Nodes, fetch_pod, require_node
+    from verbena.doctor.node_access import Nodes, require_node
+    from verbena.doctor.pod_probe import fetch_pod
     from verbena.kube.connection import connect
     from verbena.kube.kubectl import Kubectl
 

@@ -9,9 +9,10 @@ from verbena.doctor.fabric.perftest import PROGRAM, Outcome
 from verbena.doctor.fabric.ports import Port
 from verbena.doctor.log.diagnosis import diagnose
 from verbena.doctor.log.evidence import Evidence
+from verbena.doctor.node_access import Nodes
 from verbena.doctor.pair import Link, Pair
 from verbena.doctor.pod import Rail, examine, rails
-from verbena.doctor.pod_probe import Nodes, PodProbe
+from verbena.doctor.pod_probe import PodProbe
 from verbena.findings import Finding
 
 _NO_CAUSE = ("peer-failed", "unexplained", "roce-blocked")  # The last gets plainer words below.

@@ -15,8 +15,9 @@ from verbena.doctor.fabric.rounds import AT_ONCE, Rounds
 from verbena.doctor.fabric.shell import Shell, Unreachable
 from verbena.doctor.fabric.survey import Fault, Scope, Survey
 from verbena.doctor.fabric.untested import Untested
+from verbena.doctor.node_access import Nodes
 from verbena.doctor.pod import Rail, rails
-from verbena.doctor.pod_probe import Nodes, PodProbe
+from verbena.doctor.pod_probe import PodProbe
 from verbena.doctor.why.pod import Why
 from verbena.doctor.why.view import View
 from verbena.findings import Finding, InputError

@@ -7,7 +7,7 @@ import msgspec
 
 from verbena import threads
 from verbena.doctor.components import Components, is_running
-from verbena.doctor.pod_probe import Nodes
+from verbena.doctor.node_access import Nodes
 from verbena.doctor.snapshot import Tree
 from verbena.doctor.status.archive import Archive
 from verbena.doctor.status.verdict import Verdict
