@@ -87,7 +87,7 @@ def _too_few_vfs(pf: Device, entry: AdapterSpec) -> Iterator[Finding]:
     wanted = entry.num_vfs or 0
     if wanted <= pf.total_vfs:
         return
-    message = f"{counted(wanted, 'VF')} are declared, and its sriov_totalvfs is {pf.total_vfs}."
+    message = f"It is to have {counted(wanted, 'VF')}, and its sriov_totalvfs is {pf.total_vfs}."
     fix = "Raise the limit with its vendor's firmware tool, turn SR-IOV on in the BIOS, and reboot."
     if pf.vendor == _MELLANOX:
         fix = f"Run `mstconfig -d {pf.id} set SRIOV_EN=1 NUM_OF_VFS={wanted}`, and reboot."
