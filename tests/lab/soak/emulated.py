@@ -78,8 +78,8 @@ class InfinibandAdapters(_Emulated):
     devices = 4 * vfs
 
     def __init__(self, guest):
-        guest.vm.infiniband.load()
         guest.hardware.add_rxe("pf1")
+        guest.vm.infiniband.load()
         pools = (
             _of_vfs(PLUGIN, "0-1"),
             _of_vfs(CLAIMED, "2-3", api="dra"),

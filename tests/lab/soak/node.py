@@ -1,9 +1,10 @@
 """A node under soak: a supervised agent, its pools, and what its kernel shows."""
 
+import json
 import re
 from typing import NamedTuple
 
-from lab import dra
+from lab import dra, jobs
 from lab.waiting import wait_for
 
 RESOURCE = "example.com/plugin"
@@ -62,15 +63,18 @@ class Node:
         self._records = f"{self.state}/{{attachments,claims}}/* /run/cdi/*claim*"
 
     def _serve(self, verbena, config, flags, parameters=None):
-        """`parameters` has those of each role's claims."""
+        """`parameters` has those of each role's DeviceClass."""
         self.verbena = verbena
         self._bash(f"mount -m -t tmpfs -o size=8m,mode=711 state {self.state}", check=True)
         classes = self.lab.run(verbena, "device-classes", f"--config={config}").stdout
         self.lab.kubectl("apply", "--server-side", "-f", "-", stdin=classes)
+        for role, keys in (parameters or {}).items():
+            patch = json.dumps({"spec": dra.parameters(**keys)})
+            self.lab.kubectl(
+                "patch", f"deviceclass/{role}.example.com", "--type=merge", "-p", patch
+            )
         for role in set(self.roles) - {PLUGIN}:
-            own = dra.parameters(**parameters[role]) if parameters else {}
-            spec = dra.claim("", dra.request("r", f"{role}.example.com"), **own)["spec"]
-            self.lab.kubectl.apply(dra.new("ResourceClaimTemplate", role, {"spec": spec}))
+            self.lab.kubectl.apply(jobs.template(role, dra.request("r", f"{role}.example.com")))
         flags += f" --use-cdi --manage-adapters --ipam-namespace=default --node-name={self.name}"
         self._command, self.agents = f"{verbena} agent --config={config} {flags}", []
         self._start_agent()
