@@ -3,8 +3,11 @@
 import importlib
 import sys
 
+from benchmarks.result import Skipped
+
 AREAS = (
     "agent",
+    "deviceplugin",
     "queries",
     "restarts",
     "events",
@@ -26,12 +29,17 @@ def main() -> int:
     if unknown := set(sys.argv[1:]) - set(AREAS):
         print(f"No benchmark for {', '.join(unknown)}; choose from {', '.join(AREAS)}.")
         return 2
-    missed = 0
+    missed, skipped = 0, []
     for area in sys.argv[1:] or AREAS:
         print(f"{area}:")
         for result in importlib.import_module(f"benchmarks.{area}").measure():
             print(f"  {result}", flush=True)
-            missed += not result.met
+            if isinstance(result, Skipped):
+                skipped.append(result.name)
+            else:
+                missed += not result.met
+    if skipped:
+        print(f"Not measured: {'; '.join(skipped)}.")
     return int(missed > 0)
 
 

@@ -35,7 +35,7 @@ def measure() -> Iterator[Result]:
         yield _scans(host, server(Path(folder, "large"), 10 * VFS))
 
 
-def server(root: Path, vfs: int) -> Host:
+def server(root: Path, vfs: int, rails: int = POOLS) -> Host:
     adapters = [
         {
             "address": f"0000:{0x10 + 0x10 * rail:02x}:00.0",
@@ -44,12 +44,12 @@ def server(root: Path, vfs: int) -> Host:
             "numa": rail // 4,
             "vfs": vfs,
         }
-        for rail in range(POOLS)
+        for rail in range(rails)
     ]
     simulate({"adapters": adapters}, root)
     pools = [
         {"resourceName": f"rail{rail}", "selectors": {"pfNames": [f"rail{rail}"], "isRdma": True}}
-        for rail in range(POOLS)
+        for rail in range(rails)
     ]
     (root / "config.json").write_text(json.dumps({"resourceList": pools}))
     return Host(root)

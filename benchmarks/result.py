@@ -24,3 +24,12 @@ class Result:
         if self.peer:
             text += f" = {self.figure:.2f} x {self.peer[0]} ({self.peer[1]:.3g} {self.unit})"
         return f"{text}; at most {self.limit:g}: {'ok' if self.met else 'MISSED'}"
+
+
+@dataclass(frozen=True)
+class Skipped:
+    name: str
+    reason: str
+
+    def __str__(self) -> str:
+        return f"{self.name}: SKIPPED, since {self.reason}"

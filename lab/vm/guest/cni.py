@@ -7,6 +7,7 @@ from typing import Any
 
 PLUGINS = "/run/lab-cni"  # Where `verbena install-cni` puts the shim
 REFERENCE_PLUGINS = "/opt/cni/bin"
+OLD_PLUGINS = "/run/lab-old"  # Where a benchmark puts sriov-cni
 LEASES = "/run/lab-leases"
 
 Object = dict[str, Any]
@@ -25,6 +26,7 @@ class Attachment:
     chain: list[Object]
     ifname: str = "net1"
     result: Object = field(default_factory=dict)
+    folder: str | None = None  # Of the chain's programs, if they are not the usual ones
 
     def start(self, command: str, plugin: Object, **variables: str) -> "subprocess.Popen[bytes]":
         config = {"cniVersion": "1.0.0", "name": "lab", **plugin}
@@ -37,7 +39,8 @@ class Attachment:
             "CNI_ARGS": f"IgnoreUnknown=true;K8S_POD_NAMESPACE=lab;K8S_POD_NAME={self.container}",
             **variables,
         }
-        folder = REFERENCE_PLUGINS if plugin["type"] in ("host-device", "macvlan") else PLUGINS
+        usual = REFERENCE_PLUGINS if plugin["type"] in ("host-device", "macvlan") else PLUGINS
+        folder = self.folder or usual
         pipe = subprocess.PIPE
         process = subprocess.Popen(
             f"{folder}/{plugin['type']}", env=environment, stdin=pipe, stdout=pipe, stderr=pipe
