@@ -80,7 +80,9 @@ def _start_up(host: Host) -> Result:
     ready, imports = [], []
     for _ in range(STARTS):
         started = time.perf_counter()
-        subprocess.run([sys.executable, "-c", "import verbena.cli.agent"], check=True)
+        subprocess.run(
+            [sys.executable, "-c", "import verbena.cli.agent, verbena.agent.main"], check=True
+        )
         imports.append(time.perf_counter() - started)
         ready.append(asyncio.run(until_ready()))
     peer = "importing the agent", statistics.median(imports)

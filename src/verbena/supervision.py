@@ -5,12 +5,13 @@ import contextlib
 import signal
 import time
 from collections.abc import Awaitable, Callable, Coroutine, Iterator
-from typing import Any, NoReturn
-
-from prometheus_client import CollectorRegistry, Counter
+from typing import TYPE_CHECKING, Any, NoReturn
 
 from verbena.findings import InputError
 from verbena.logs import log
+
+if TYPE_CHECKING:
+    from prometheus_client import CollectorRegistry, Counter
 
 _FIRST_PAUSE = 0.1
 _LONGEST_PAUSE = 30.0
@@ -19,14 +20,13 @@ _LONGEST_PAUSE = 30.0
 class Supervisor:
     """Any thread may call `report` and `isolated`. A `part` is a label, so it names no pod."""
 
-    def __init__(self, registry: CollectorRegistry | None = None) -> None:
-        self._errors = Counter(
-            "verbena_internal_errors", "Bugs that were caught.", ["part"], registry=registry
-        )
+    def __init__(self, registry: "CollectorRegistry | None" = None) -> None:
+        self._errors = None if registry is None else _error_counter(registry)
 
     def report(self, part: str, error: BaseException, **context: object) -> None:
         log.error("internal error", part=part, exc_info=error, **context)
-        self._errors.labels(part).inc()
+        if self._errors is not None:
+            self._errors.labels(part).inc()
 
     @contextlib.contextmanager
     def isolated(self, part: str, **context: object) -> Iterator[None]:
@@ -47,6 +47,12 @@ class Supervisor:
                 pause = _FIRST_PAUSE
             await asyncio.sleep(pause)
             pause = min(2 * pause, _LONGEST_PAUSE)
+
+
+def _error_counter(registry: "CollectorRegistry") -> "Counter":
+    from prometheus_client import Counter  # An agent without metrics does not load it.
+
+    return Counter("verbena_internal_errors", "Bugs that were caught.", ["part"], registry=registry)
 
 
 async def until_signal(work: Coroutine[Any, Any, None]) -> None:

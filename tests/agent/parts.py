@@ -28,7 +28,7 @@ def agent_registry(folder):
     """The metrics of an agent that has not run."""
 
     async def build():
-        settings = Settings(host=Host(folder), configs=[])
+        settings = Settings(host=Host(folder), configs=[], metrics_address=("127.0.0.1", 0))
         return Agent(settings, ConfigFiles(settings), Config(), StateFolder(settings.host)).registry
 
     return asyncio.run(build())

@@ -1,9 +1,6 @@
 """Declared adapters in the agent. Without --manage-adapters, none of their code is loaded."""
 
-from collections.abc import Iterator
 from typing import TYPE_CHECKING
-
-from prometheus_client.core import GaugeMetricFamily, Metric
 
 from verbena.agent.settings import Settings
 from verbena.grants.allocations import Allocations
@@ -29,16 +26,3 @@ def manager_of(
     return AdapterManager(
         settings.host, state, settings.node_name, allocations, published, supervisor
     )
-
-
-class AdapterCollector:
-    def __init__(self, manager: "AdapterManager") -> None:
-        self._manager = manager
-
-    def collect(self) -> Iterator[Metric]:
-        family = GaugeMetricFamily(
-            "verbena_adapter_as_declared", "1 while a PF is as declared.", labels=["adapter"]
-        )
-        for address, is_so in self._manager.as_declared.items():
-            family.add_metric([address], is_so)
-        yield family

@@ -5,7 +5,7 @@ import importlib
 from typing import TYPE_CHECKING
 
 from verbena import threads
-from verbena.agent.metrics import Metrics
+from verbena.agent.counts import Counts
 from verbena.agent.settings import Settings
 from verbena.dra import DRIVER
 from verbena.dra.claims import Claims
@@ -36,7 +36,7 @@ class LazyDriver:
         sandboxes: Sandboxes,
         allocations: Allocations,
         published: Published,
-        metrics: Metrics,
+        counts: Counts,
         supervisor: Supervisor,
     ) -> None:
         self._settings = settings
@@ -44,7 +44,7 @@ class LazyDriver:
         self._sandboxes = sandboxes
         self._allocations = allocations
         self._published = published
-        self._metrics = metrics
+        self._counts = counts
         self._supervisor = supervisor
         self._driver: Driver | None = None
 
@@ -73,7 +73,7 @@ class LazyDriver:
             self._sandboxes,
             self._allocations,
             self._published,
-            self._metrics.dra_called,
+            self._counts.dra_called,
             self._supervisor,
             binding_conditions=self._settings.binding_conditions,
             network_status=self._settings.network_status,

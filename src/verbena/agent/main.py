@@ -1,13 +1,14 @@
 """The agent's life: wait for the lock, recover, and serve until a signal or a successor."""
 
 import asyncio
+import contextlib
 import importlib
 import os
 import signal
 from functools import partial
 from pathlib import Path
 
-from verbena import __version__, endpoints, shim, threads
+from verbena import __version__, shim, threads
 from verbena.agent import handover
 from verbena.agent.dra import connect
 from verbena.agent.labels import NodeConfig
@@ -27,6 +28,13 @@ from verbena.wording import listing
 _ORPHAN_SECONDS = 10
 _LOCK_SECONDS = 0.01  # Kubelet fails the pods that come while the lock has no holder.
 _TRIAL_SECONDS = 30.0
+_FOR_METRICS = (
+    "endpoints",
+    "agent.metrics",
+    "monitor.counters",
+    "monitor.documents",
+    "monitor.metrics",
+)
 
 
 async def run(settings: Settings) -> None:
@@ -53,9 +61,7 @@ async def _serve(settings: Settings, config_files: ConfigFiles, config: Config) 
     log.info("started", version=__version__, host_root=str(host.root), live=host.live)
     _install_shim(host)
     agent = Agent(settings, config_files, config, state)
-    with endpoints.serving(
-        settings.metrics_address, agent.registry, agent.obstacles, agent.supervisor, agent.documents
-    ):
+    with _endpoints(settings, agent):
         _say_started(settings)
         async with asyncio.TaskGroup() as tasks:
             tasks.create_task(agent.run())
@@ -64,6 +70,16 @@ async def _serve(settings: Settings, config_files: ConfigFiles, config: Config) 
             if settings.generation is not None:
                 yielding = partial(_yield_when_asked, host, settings.generation, agent)
                 tasks.create_task(agent.supervisor.keep_running("handover", yielding))
+
+
+def _endpoints(settings: Settings, agent: Agent) -> contextlib.AbstractContextManager[None]:
+    if agent.registry is None:
+        return contextlib.nullcontext()
+    from verbena import endpoints
+
+    return endpoints.serving(
+        settings.metrics_address, agent.registry, agent.obstacles, agent.supervisor, agent.documents
+    )
 
 
 async def _succeed(
@@ -96,9 +112,10 @@ def _rehearse(settings: Settings, config: Config, state: StateFolder) -> None:
     select(config, scan(settings.host))
     if any(pool.dra for pool in config.pools):
         importlib.import_module("verbena.dra.driver")
+    importlib.import_module("verbena.nri.plugin")
     if settings.metrics_address:
-        for name in ("counters", "documents", "metrics"):
-            importlib.import_module(f"verbena.monitor.{name}")
+        for name in _FOR_METRICS:
+            importlib.import_module(f"verbena.{name}")
 
 
 async def _outwait_orphans(state: StateFolder) -> None:

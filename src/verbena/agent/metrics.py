@@ -1,18 +1,24 @@
 """The agent's Prometheus metrics. They are per pool, since per-VF series are costly to render."""
 
 from collections.abc import Callable, Iterator, Mapping
+from ipaddress import ip_network
+from typing import TYPE_CHECKING
 
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 
+from verbena.addresses.node import Addresses
+from verbena.agent.counts import Counts
 from verbena.attach.store import AttachmentStore
 from verbena.dra.claims import Claims
 from verbena.grants.snapshot import Published
 from verbena.kubelet.registration import Registration
-from verbena.nri.plugin import NriPlugin
+
+if TYPE_CHECKING:
+    from verbena.reconciler.adapters import AdapterManager
 
 
-class Metrics:
+class Metrics(Counts):
     """What is counted as it happens."""
 
     def __init__(self) -> None:
@@ -20,11 +26,11 @@ class Metrics:
         self._allocations = Counter(
             "verbena_allocations", "Allocate calls.", ["resource", "result"], registry=registry
         )
-        self.scans = Histogram("verbena_scan_seconds", "Time to scan the host.", registry=registry)
-        self.config_valid = Gauge(
+        self._scans = Histogram("verbena_scan_seconds", "Time to scan the host.", registry=registry)
+        self._config_valid = Gauge(
             "verbena_config_valid", "0 while an older config stays in force.", registry=registry
         )
-        self.config_valid.set(1)
+        self._config_valid.set(1)
         self._cni_calls = Counter(
             "verbena_cni_calls", "CNI calls.", ["command", "result"], registry=registry
         )
@@ -43,6 +49,12 @@ class Metrics:
     def dra_called(self, call: str, result: str) -> None:
         self._dra_calls.labels(call, result).inc()
 
+    def scanned(self, seconds: float) -> None:
+        self._scans.observe(seconds)
+
+    def config_judged(self, is_valid: bool) -> None:
+        self._config_valid.set(is_valid)
+
 
 class StateCollector:
     """What is read from the agent's state at each scrape, in the scrape's thread."""
@@ -52,13 +64,13 @@ class StateCollector:
         published: Published,
         attachments: AttachmentStore,
         claims: Claims,
-        nri: NriPlugin,
+        nri_connected: Callable[[], bool],
         registrations: Callable[[], Mapping[str, Registration]],
     ) -> None:
         self._published = published
         self._attachments = attachments
         self._claims = claims
-        self._nri = nri
+        self._nri_connected = nri_connected
         self._registrations = registrations
 
     def collect(self) -> Iterator[Metric]:
@@ -66,7 +78,9 @@ class StateCollector:
         yield GaugeMetricFamily("verbena_attachments", "Attachments in the journal.", attachments)
         yield GaugeMetricFamily("verbena_claims", "Prepared DRA claims.", claims)
         yield GaugeMetricFamily(
-            "verbena_nri_connected", "1 while the runtime consults the agent.", self._nri.connected
+            "verbena_nri_connected",
+            "1 while the runtime consults the agent.",
+            self._nri_connected(),
         )
         snapshot = self._published.current
         held_pools = [*snapshot.holders.sharing, *(h.resource for h in snapshot.holders.holds)]
@@ -92,3 +106,37 @@ class StateCollector:
             registered.add_metric([resource], registration.registered)
             registrations.add_metric([resource], registration.registrations)
         yield from (devices, held, registered, registrations)
+
+
+class AddressCollector:
+    def __init__(self, addresses: Addresses, store: AttachmentStore) -> None:
+        self._addresses = addresses
+        self._store = store
+
+    def collect(self) -> Iterator[Metric]:
+        labels = ["subnet"]
+        blocks = GaugeMetricFamily("verbena_address_blocks", "Blocks held.", labels=labels)
+        used = GaugeMetricFamily("verbena_addresses_used", "Addresses of pods.", labels=labels)
+        refused = CounterMetricFamily(
+            "verbena_addresses_exhausted", "Refusals for want of an address.", labels=labels
+        )
+        held, refusals = self._addresses.blocks.by_subnet(), dict(self._addresses.refusals)
+        recorded = self._store.addresses()
+        for subnet in sorted({*held, *refusals}):
+            blocks.add_metric([subnet], held.get(subnet, 0))
+            used.add_metric([subnet], sum(map(ip_network(subnet).__contains__, recorded)))
+            refused.add_metric([subnet], refusals.get(subnet, 0))
+        yield from (blocks, used, refused)
+
+
+class AdapterCollector:
+    def __init__(self, manager: "AdapterManager") -> None:
+        self._manager = manager
+
+    def collect(self) -> Iterator[Metric]:
+        family = GaugeMetricFamily(
+            "verbena_adapter_as_declared", "1 while a PF is as declared.", labels=["adapter"]
+        )
+        for address, is_so in self._manager.as_declared.items():
+            family.add_metric([address], is_so)
+        yield family

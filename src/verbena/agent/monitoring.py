@@ -3,14 +3,16 @@
 import importlib
 from collections.abc import Awaitable, Callable
 from functools import partial
-
-from prometheus_client import CollectorRegistry
+from typing import TYPE_CHECKING
 
 from verbena import threads
 from verbena.agent.dra import connect
 from verbena.agent.settings import Settings
 from verbena.monitor.links import LinkMonitor
 from verbena.supervision import Supervisor
+
+if TYPE_CHECKING:
+    from prometheus_client import CollectorRegistry
 
 Tasks = dict[str, Callable[[], Awaitable[object]]]
 Routes = dict[str, Callable[[], object]]
@@ -19,15 +21,16 @@ Routes = dict[str, Callable[[], object]]
 def monitoring(
     settings: Settings,
     links: LinkMonitor,
-    registry: CollectorRegistry,
+    registry: "CollectorRegistry | None",
     supervisor: Supervisor,
     obstacles: Callable[[], list[str]],
     config_is_valid: Callable[[], bool],
 ) -> tuple[Tasks, Routes]:
+    """There is a `registry` only if the agent serves metrics."""
     tasks: Tasks = {"links": links.run}
     if settings.events:
         tasks["link-events"] = partial(_keep_telling, settings, links)
-    if not settings.metrics_address:
+    if registry is None:
         return tasks, {}
     from verbena.monitor.counters import CounterMonitor
     from verbena.monitor.documents import Documents

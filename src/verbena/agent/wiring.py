@@ -3,15 +3,16 @@
 import asyncio
 from collections.abc import Awaitable, Callable
 from functools import partial
-from typing import NoReturn
+from typing import TYPE_CHECKING, NoReturn
 
 from verbena import threads
-from verbena.agent.adapters import AdapterCollector, manager_of
-from verbena.agent.addresses import AddressCollector, addresses_of, keep_reviewed
+from verbena.agent.adapters import manager_of
+from verbena.agent.addresses import addresses_of, keep_reviewed
+from verbena.agent.counts import Counts
 from verbena.agent.dra import LazyDriver
 from verbena.agent.labels import NodeConfig
-from verbena.agent.metrics import Metrics, StateCollector
 from verbena.agent.monitoring import monitoring
+from verbena.agent.nri import LazyNri
 from verbena.agent.reload import ConfigFiles
 from verbena.agent.settings import Settings
 from verbena.attach.attacher import Attacher
@@ -43,7 +44,6 @@ from verbena.monitor.links import LinkMonitor
 from verbena.monitor.uses import Users
 from verbena.notifier import Notifier
 from verbena.nri.interfaces import PodInterfaces
-from verbena.nri.plugin import NriPlugin
 from verbena.pools.spec import Config
 from verbena.reconciler import health
 from verbena.reconciler.files import Files
@@ -51,6 +51,9 @@ from verbena.reconciler.reconciler import Reconciler
 from verbena.reconciler.renumbering import Renumbering
 from verbena.supervision import Supervisor
 from verbena.ticks import next_tick
+
+if TYPE_CHECKING:
+    from prometheus_client import CollectorRegistry
 
 _SWEEP_SECONDS = 2.0
 _FOLDERS_SECONDS = 60.0
@@ -61,10 +64,10 @@ class Agent:
         self, settings: Settings, config_files: ConfigFiles, config: Config, state: StateFolder
     ) -> None:
         """Reads what the last agent stored. Raises InputError."""
-        host, metrics, stale = settings.host, Metrics(), Notifier()
-        self.registry = metrics.registry
-        metrics.config_valid.set(config_files.valid)
-        self.supervisor = supervisor = Supervisor(metrics.registry)
+        host, stale = settings.host, Notifier()
+        counts, self.registry = _counting(settings)
+        counts.config_judged(config_files.valid)
+        self.supervisor = supervisor = Supervisor(self.registry)
 
         node_config = NodeConfig(settings, state, config)
         config = node_config.current()
@@ -80,7 +83,7 @@ class Agent:
         claims = Claims(host, claim_store, lost, allocations, published, supervisor)
 
         # Publishing
-        others, files, scanned = OtherPlugins(host), Files(host, claims), metrics.scans.observe
+        others, files = OtherPlugins(host), Files(host, claims)
         runtime = Runtime(host, stale.notify)
         adapters = manager_of(settings, state, allocations, published, supervisor)
         users = Users(allocations, claims, attachments)
@@ -94,7 +97,7 @@ class Agent:
             files,
             published,
             stale,
-            scanned,
+            counts.scanned,
             supervisor,
             adapters,
             links.degraded,
@@ -125,27 +128,35 @@ class Agent:
             old,
             rail_of=lambda device: published.current.rail_names(device),
         )
-        tombstones = Tombstones(host, commands, metrics.cni_called, supervisor)
+        tombstones = Tombstones(host, commands, counts.cni_called, supervisor)
         self._sweeper = Sweeper(attacher, tombstones, supervisor)
         sandboxes = Sandboxes(claims, kernel, attachments, attacher, ipam, settings.cni_path)
 
         # Servers
         self._cni = cni = Server(
-            host, commands, tombstones, sandboxes.hook, metrics.cni_called, supervisor
+            host, commands, tombstones, sandboxes.hook, counts.cni_called, supervisor
         )
-        handler = AllocateHandler(allocations, reconciler, published, metrics.allocated, supervisor)
+        handler = AllocateHandler(allocations, reconciler, published, counts.allocated, supervisor)
         # Kubelet looks into its registry only once a second, which is too slow for a hand-over.
         direct = settings.generation is not None
         self._plugins = Plugins(host, published, handler, others, supervisor, direct=direct)
         self._dra = LazyDriver(
-            settings, claims, sandboxes, allocations, published, metrics, supervisor
+            settings, claims, sandboxes, allocations, published, counts, supervisor
         )
         self._interfaces = PodInterfaces(host, published, sandboxes.attach_children)
-        nri = NriPlugin(host, published, claims.offers_in, supervisor, self._interfaces)
-        self.registry.register(AddressCollector(addresses, attachments))
-        self.registry.register(
-            StateCollector(published, attachments, claims, nri, self._registrations)
-        )
+        nri = LazyNri(host, published, claims.offers_in, supervisor, self._interfaces)
+
+        if self.registry is not None:
+            from verbena.agent.metrics import AdapterCollector, AddressCollector, StateCollector
+
+            self.registry.register(AddressCollector(addresses, attachments))
+            self.registry.register(
+                StateCollector(
+                    published, attachments, claims, nri.is_connected, self._registrations
+                )
+            )
+            if adapters:
+                self.registry.register(AdapterCollector(adapters))
 
         # By the label under which a bug in each is counted
         self._tasks: dict[str, Callable[[], Awaitable[object]]] = {
@@ -163,12 +174,11 @@ class Agent:
             "runtime": runtime.follow,
             "events": partial(watch_host, host, reconciler.host_changed),
             "cni-folder": partial(watch.follow, host, settings.cni_path),
-            "config": partial(config_files.follow, node_config.configure, metrics.config_valid.set),
+            "config": partial(config_files.follow, node_config.configure, counts.config_judged),
             "labels": partial(node_config.follow, reconciler.configure),
         }
         if adapters:
             self._tasks["adapters"] = partial(adapters.run, reconciler)
-            self.registry.register(AdapterCollector(adapters))
         self._published = published
         self._running: dict[str, asyncio.Task[NoReturn]] = {}
         tasks, self.documents = monitoring(
@@ -220,3 +230,13 @@ class Agent:
         while True:
             await threads.run(self._interfaces.sweep)
             await asyncio.sleep(_FOLDERS_SECONDS)
+
+
+def _counting(settings: Settings) -> "tuple[Counts, CollectorRegistry | None]":
+    """The library for metrics brings an HTTP server with it, so only an agent with one loads it."""
+    if not settings.metrics_address:
+        return Counts(), None
+    from verbena.agent.metrics import Metrics
+
+    metrics = Metrics()
+    return metrics, metrics.registry

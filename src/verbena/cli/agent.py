@@ -7,7 +7,6 @@ import os
 import click
 
 from verbena import __version__, logs
-from verbena.agent.main import run
 from verbena.agent.reload import ConfigFiles
 from verbena.agent.settings import Settings
 from verbena.cli import goflags
@@ -178,6 +177,15 @@ def command(
     )
     if check_config:
         ConfigFiles(settings).load()
-        return
-    gc.freeze()  # What the imports made is never garbage, so collections need not walk it.
+    else:
+        _serve(settings)
+
+
+def _serve(settings: Settings) -> None:
+    # What imports make is never garbage, so no collection need walk it, now or later.
+    gc.disable()
+    from verbena.agent.main import run
+
+    gc.freeze()
+    gc.enable()
     asyncio.run(run(settings))

@@ -1,0 +1,49 @@
+"""A feature that is off costs the agent no import."""
+
+from tests.agent.node import RAIL0, exclusive
+
+POOL = "example.com/rail-a"
+ONLY_FOR = {
+    "metrics": (
+        "prometheus_client",
+        "http.server",
+        "verbena.endpoints",
+        "verbena.monitor.counters",
+    ),
+    "NRI": ("verbena.nri.plugin", "verbena.nri.proto"),
+    "DRA": ("verbena.dra.driver",),
+    "the API server": ("verbena.kube", "httpx2", "aiohttp", "cryptography"),
+    "Events": ("verbena.monitor.events",),
+    "declared adapters": ("verbena.adapters", "verbena.reconciler.adapters"),
+    "a config in YAML": ("yaml",),
+    "other commands": ("verbena.allocator", "verbena.controller", "verbena.doctor", "rich"),
+}
+AT_EXIT = """
+import atexit, pathlib, sys
+atexit.register(lambda: pathlib.Path({path!r}).write_text("\\n".join(sys.modules)))
+"""
+
+
+def features_loaded(node, *flags, **keys):
+    """By an agent that has served an Allocate."""
+    listing = node.root.with_name("modules")
+    node.configure(exclusive("rail-a", "rail0", **keys))
+    agent = node.start(*flags, patch=AT_EXIT.format(path=str(listing)))
+    node.kubelet.expect(POOL, RAIL0)
+    node.kubelet.allocate(POOL, RAIL0[0])
+    agent.terminate()
+    assert agent.wait(30) == 0
+    modules = set(listing.read_text().split())
+    return {feature for feature, names in ONLY_FOR.items() if modules.intersection(names)}
+
+
+def test_an_agent_with_device_plugin_pools_loads_nothing_else(node):
+    assert features_loaded(node, "--use-cdi") == set()
+
+
+def test_metrics_load_only_their_own_modules(node):
+    assert features_loaded(node, "--metrics-address=127.0.0.1:0") == {"metrics"}
+
+
+def test_a_pool_that_needs_nri_loads_it(node):
+    assert features_loaded(node, memlock=True) == {"NRI"}
