@@ -50,10 +50,52 @@ def streaming(
     return Handler(serve, Cardinality.UNARY_STREAM, request, reply)
 
 
+class _GatheringTransport(asyncio.Transport):
+    """Sends what one turn of the event loop has written, all at once.
+
+    grpclib writes a reply's headers, message and trailers one by one, and each wakes the caller.
+    """
+
+    def __init__(self, transport: asyncio.Transport) -> None:
+        self._transport = transport
+        self._pending: list[bytes] = []
+
+    def write(self, data: bytes | bytearray | memoryview) -> None:
+        if not self._pending:
+            asyncio.get_running_loop().call_soon(self._flush)
+        self._pending.append(bytes(data))
+
+    def close(self) -> None:
+        self._flush()
+        self._transport.close()
+
+    def is_closing(self) -> bool:
+        return self._transport.is_closing()
+
+    def get_extra_info(self, name: str, default: object = None) -> object:
+        return self._transport.get_extra_info(name, default)
+
+    def _flush(self) -> None:
+        data, self._pending = b"".join(self._pending), []
+        if data and not self._transport.is_closing():
+            self._transport.write(data)
+
+
+class _GatheringProtocol(H2Protocol):
+    def connection_made(self, transport: asyncio.BaseTransport) -> None:
+        super().connection_made(_GatheringTransport(cast(asyncio.Transport, transport)))
+
+
+class _GatheringServer(grpclib.server.Server):
+    def _protocol_factory(self) -> H2Protocol:
+        usual = super()._protocol_factory()
+        return _GatheringProtocol(usual.handler, usual.config, usual.h2_config)
+
+
 class Server:
     def __init__(self, methods: Methods) -> None:
         self._methods = methods
-        self._server = grpclib.server.Server([self])
+        self._server = _GatheringServer([self])
         self._listening: socket.socket | None = None
 
     def __mapping__(self) -> Methods:
