@@ -27,41 +27,48 @@ def mismatches(
     # Subfunctions and soft devices are selected by the function that they sit on.
     function = parent if parent and device.kind in ("sf", "soft") else device
 
-    def compare(
-        key: str, wanted: tuple[str, ...], actual: str | None, unknown: bool = False
-    ) -> Iterator[Reason]:
-        if wanted and actual not in wanted:
-            yield _differs(key, wanted, actual, unknown)
-
+    # A node compares every pool with every device, and most selectors have only a key or two.
     unreadable = device.unreadable
-    yield from compare("vendors", selector.vendors, device.vendor, "vendor" in unreadable)
-    devices_key = "deviceIDs" if shared else "devices"
-    yield from compare(devices_key, selector.devices, device.device, "device" in unreadable)
-    driver = function.driver if device.kind == "sf" else device.driver
-    if device.driver not in selector.drivers:
-        yield from compare("drivers", selector.drivers, driver, "driver" in unreadable)
-    yield from compare("pciAddresses", selector.pci_addresses, function.id)
-    acpi_unknown = "acpi_index" in unreadable
-    yield from compare("acpiIndexes", selector.acpi_indexes, device.acpi_index, acpi_unknown)
-    ddp_unknown = "ddp_profile" in unreadable
-    yield from compare("ddpProfiles", selector.ddp_profiles, device.ddp_profile, ddp_unknown)
-    yield from compare("auxTypes", selector.aux_types, "sf" if device.kind == "sf" else None)
-    yield from compare("ifNames", selector.if_names, _first_netdev(device), _netdev_hidden(device))
+    if selector.vendors:
+        yield from _compare("vendors", selector.vendors, device.vendor, "vendor" in unreadable)
+    if selector.devices:
+        key = "deviceIDs" if shared else "devices"
+        yield from _compare(key, selector.devices, device.device, "device" in unreadable)
+    if selector.drivers and device.driver not in selector.drivers:
+        driver = function.driver if device.kind == "sf" else device.driver
+        yield from _compare("drivers", selector.drivers, driver, "driver" in unreadable)
+    if selector.pci_addresses:
+        yield from _compare("pciAddresses", selector.pci_addresses, function.id)
+    if selector.acpi_indexes:
+        unknown = "acpi_index" in unreadable
+        yield from _compare("acpiIndexes", selector.acpi_indexes, device.acpi_index, unknown)
+    if selector.ddp_profiles:
+        unknown = "ddp_profile" in unreadable
+        yield from _compare("ddpProfiles", selector.ddp_profiles, device.ddp_profile, unknown)
+    if selector.aux_types:
+        yield from _compare("auxTypes", selector.aux_types, "sf" if device.kind == "sf" else None)
+    if selector.if_names:
+        unknown = _netdev_hidden(device)
+        yield from _compare("ifNames", selector.if_names, _first_netdev(device), unknown)
     if selector.link_types:
-        yield from compare("linkTypes", selector.link_types, *_link_type(device, parent))
+        yield from _compare("linkTypes", selector.link_types, *_link_type(device, parent))
     if selector.pkeys:
         wanted = tuple(f"0x{pkey:04x}" for pkey in selector.pkeys)
-        yield from compare("pKeys", wanted, _pkey(device), device.rdma_away or "pkey" in unreadable)
+        unknown = device.rdma_away or "pkey" in unreadable
+        yield from _compare("pKeys", wanted, _pkey(device), unknown)
     if selector.vdpa_type:
         vdpa_type = device.vdpa.type if device.vdpa else None
-        yield from compare("vdpaType", (selector.vdpa_type,), vdpa_type)
+        yield from _compare("vdpaType", (selector.vdpa_type,), vdpa_type)
 
     child = function if device.kind == "soft" else device
     pf = inventory.parent_of(child)
-    pf_device, pf_unknown = (pf.device, "device" in pf.unreadable) if pf else (None, False)
-    yield from compare("pfDevices", selector.pf_devices, pf_device, pf_unknown)
-    yield from _under("pfNames", selector.pf_names, child, pf, _first_netdev)
-    yield from _under("rootDevices", selector.root_devices, child, pf, lambda pf: pf.id)
+    if selector.pf_devices:
+        pf_device, unknown = (pf.device, "device" in pf.unreadable) if pf else (None, False)
+        yield from _compare("pfDevices", selector.pf_devices, pf_device, unknown)
+    if selector.pf_names:
+        yield from _under("pfNames", selector.pf_names, child, pf, _first_netdev)
+    if selector.root_devices:
+        yield from _under("rootDevices", selector.root_devices, child, pf, lambda pf: pf.id)
 
     if selector.is_rdma and not device.rdma_devices:
         if device.rdma_away:
@@ -70,6 +77,13 @@ def mismatches(
             yield Reason("isRdma", "its RDMA device could not be read", unknown=True)
         else:
             yield Reason("isRdma", "isRdma is set, and it has no RDMA device")
+
+
+def _compare(
+    key: str, wanted: tuple[str, ...], actual: str | None, unknown: bool = False
+) -> Iterator[Reason]:
+    if actual not in wanted:
+        yield _differs(key, wanted, actual, unknown)
 
 
 def _differs(key: str, wanted: tuple[object, ...], actual: str | None, unknown: bool) -> Reason:
@@ -88,8 +102,6 @@ def _under(
     pf: Device | None,
     name_of: Callable[[Device], str | None],
 ) -> Iterator[Reason]:
-    if not entries:
-        return
     if pf is None:
         yield Reason(key, f"{key} selects the VFs of a PF, and this device is not a VF")
         return

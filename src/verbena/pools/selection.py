@@ -143,6 +143,8 @@ def _closest(
         (selector, tuple(mismatches(selector, device, inventory, shared=spec.shared)))
         for selector in spec.selectors
     ]
+    if len(attempts) == 1:
+        return attempts[0]
     return min(attempts, key=lambda a: (sum(not reason.unknown for reason in a[1]), len(a[1])))
 
 

@@ -1,5 +1,6 @@
 """Logs what changed from one publication to the next, and nothing twice."""
 
+import logging
 from collections.abc import Mapping, Sequence
 
 from verbena.findings import Finding
@@ -53,7 +54,9 @@ def _members(offer: PoolOffer) -> tuple[list[str], tuple[str, ...]]:
 def _log_members(offer: PoolOffer, selection: Pool | None) -> None:
     resource = offer.resource
     log.info("pool", resource=resource, capacity=len(offer.problems()), devices=list(offer.devices))
-    for entry in selection.left_out if selection else ():
+    if selection is None or not log.is_enabled_for(logging.DEBUG):
+        return
+    for entry in selection.left_out:
         reasons = [reason.message for reason in entry.reasons]
         log.debug("left out", resource=resource, device=entry.device.id, reasons=reasons)
 
