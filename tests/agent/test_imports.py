@@ -1,6 +1,9 @@
 """A feature that is off costs the agent no import."""
 
+import signal
+
 from tests.agent.node import RAIL0, exclusive
+from tests.waiting import until
 
 POOL = "example.com/rail-a"
 ONLY_FOR = {
@@ -18,9 +21,10 @@ ONLY_FOR = {
     "a config in YAML": ("yaml",),
     "other commands": ("verbena.allocator", "verbena.controller", "verbena.doctor", "rich"),
 }
-AT_EXIT = """
-import atexit, pathlib, sys
-atexit.register(lambda: pathlib.Path({path!r}).write_text("\\n".join(sys.modules)))
+LIST_ON_SIGNAL = """
+import pathlib, signal, sys
+file = pathlib.Path({path!r})
+signal.signal(signal.SIGUSR1, lambda *_: file.write_text(" ".join([*sys.modules, "END"])))
 """
 
 
@@ -28,11 +32,11 @@ def features_loaded(node, *flags, **keys):
     """By an agent that has served an Allocate."""
     listing = node.root.with_name("modules")
     node.configure(exclusive("rail-a", "rail0", **keys))
-    agent = node.start(*flags, patch=AT_EXIT.format(path=str(listing)))
+    agent = node.start(*flags, patch=LIST_ON_SIGNAL.format(path=str(listing)))
     node.kubelet.expect(POOL, RAIL0)
     node.kubelet.allocate(POOL, RAIL0[0])
-    agent.terminate()
-    assert agent.wait(30) == 0
+    agent.send_signal(signal.SIGUSR1)
+    until(lambda: listing.exists() and listing.read_text().endswith("END"), "its modules")
     modules = set(listing.read_text().split())
     return {feature for feature, names in ONLY_FOR.items() if modules.intersection(names)}
 

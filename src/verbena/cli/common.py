@@ -1,8 +1,11 @@
 """What every subcommand shares: options, output and exit status."""
 
+import atexit
+import contextlib
 import itertools
 import os
 import sys
+import threading
 from collections.abc import Callable
 from typing import Any, NoReturn, TypeVar
 
@@ -116,8 +119,25 @@ def config_options(function: Callable[..., T]) -> Callable[..., T]:
 
 def run(command: click.Command) -> NoReturn:
     """Run `command`, so that unusable input ends in findings and status 2, in either format."""
+    status = None
+    # Registered first, it runs after the command's own handlers.
+    atexit.register(lambda: _skip_library_cleanup(status))
+    status = _status_of(command)
+    sys.exit(status)
+
+
+def _skip_library_cleanup(status: int | None) -> None:
+    """OpenSSL frees its state at exit, and a thread that still uses it would crash the process."""
+    if status is not None and threading.active_count() > 1:
+        for stream in filter(None, (sys.stdout, sys.stderr)):
+            with contextlib.suppress(OSError):
+                stream.flush()
+        os._exit(status)
+
+
+def _status_of(command: click.Command) -> int:
     try:
-        sys.exit(command.main(prog_name="verbena", standalone_mode=False) or 0)
+        return command.main(prog_name="verbena", standalone_mode=False) or 0
     except InputError as error:
         if _wants_json(sys.argv):
             print_json({"findings": worst_first(error.findings)})
@@ -130,8 +150,8 @@ def run(command: click.Command) -> NoReturn:
             usage = Finding("usage", "error", "command line", error.format_message(), fix)
             print_json({"findings": [usage]})
     except click.Abort:
-        sys.exit(130)
-    sys.exit(2)
+        return 130
+    return 2
 
 
 def _show(error: click.ClickException) -> None:
