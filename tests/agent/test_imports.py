@@ -6,13 +6,10 @@ from tests.agent.node import RAIL0, exclusive
 from tests.waiting import until
 
 POOL = "example.com/rail-a"
+METRICS = "--metrics-address=127.0.0.1:0"
 ONLY_FOR = {
-    "metrics": (
-        "prometheus_client",
-        "http.server",
-        "verbena.endpoints",
-        "verbena.monitor.counters",
-    ),
+    "metrics": ("prometheus_client", "http.server", "verbena.endpoints"),
+    "counters": ("verbena.monitor.counters",),
     "NRI": ("verbena.nri.plugin", "verbena.nri.proto"),
     "DRA": ("verbena.dra.driver",),
     "the API server": ("verbena.kube", "httpx2", "aiohttp", "cryptography"),
@@ -46,7 +43,11 @@ def test_an_agent_with_device_plugin_pools_loads_nothing_else(node):
 
 
 def test_metrics_load_only_their_own_modules(node):
-    assert features_loaded(node, "--metrics-address=127.0.0.1:0") == {"metrics"}
+    assert features_loaded(node, METRICS) == {"metrics", "counters"}
+
+
+def test_counters_that_are_off_are_not_loaded(node):
+    assert features_loaded(node, METRICS, "--no-counters") == {"metrics"}
 
 
 def test_a_pool_that_needs_nri_loads_it(node):

@@ -32,15 +32,17 @@ def monitoring(
         tasks["link-events"] = partial(_keep_telling, settings, links)
     if registry is None:
         return tasks, {}
-    from verbena.monitor.counters import CounterMonitor
     from verbena.monitor.documents import Documents
     from verbena.monitor.metrics import RailCollector
     from verbena.monitor.status import HOLDERS_ROUTE, STATUS_ROUTE
 
     documents = Documents(links, obstacles, config_is_valid)
     tasks["holders"] = documents.keep_interfaces
-    counters = CounterMonitor(settings.host, links, supervisor) if settings.counters else None
-    if counters:
+    counters = None
+    if settings.counters:
+        from verbena.monitor.counters import CounterMonitor
+
+        counters = CounterMonitor(settings.host, links, supervisor)
         tasks["counters"] = counters.run
     registry.register(RailCollector(links, counters, pods=settings.pod_labels))
     return tasks, {STATUS_ROUTE: documents.status, HOLDERS_ROUTE: documents.holders}

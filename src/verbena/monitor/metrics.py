@@ -1,17 +1,22 @@
 """The rails' metrics. A scrape reads no hardware: it renders what the monitors last read."""
 
 from collections.abc import Iterator
+from typing import TYPE_CHECKING
 
 from prometheus_client.core import GaugeMetricFamily, Metric
 
-from verbena.monitor.counters import CounterMonitor
 from verbena.monitor.links import LinkMonitor, Poll
 from verbena.monitor.uses import Use
 from verbena.pools import rails
 
+if TYPE_CHECKING:
+    from verbena.monitor.counters import CounterMonitor
+
 
 class RailCollector:
-    def __init__(self, links: LinkMonitor, counters: CounterMonitor | None, *, pods: bool) -> None:
+    def __init__(
+        self, links: LinkMonitor, counters: "CounterMonitor | None", *, pods: bool
+    ) -> None:
         """Only with `pods` does a label name one."""
         self._links = links
         self._counters = counters
@@ -25,7 +30,7 @@ class RailCollector:
             if self._counters:
                 yield from self._ports(poll, self._counters)
 
-    def _ports(self, poll: Poll, counters: CounterMonitor) -> Iterator[Metric]:
+    def _ports(self, poll: Poll, counters: "CounterMonitor") -> Iterator[Metric]:
         inventory = poll.snapshot.inventory
         # A shared adapter's traffic is no one pod's, nor is that of a claim that pods share.
         holders: dict[str, set[str | None]] = {}
