@@ -127,7 +127,7 @@ class Run:
         for step, seconds in (
             (self.devices.churn, 1),
             (self.guid_pods.churn, 1),
-            (self.leases.churn, 0.5),
+            (self.leases.churn, self.nodes[0].SECONDS_A_CHECK / 2),
             (self.watch, self.nodes[0].SECONDS_A_CHECK),
         ):
             self.churn.append(self.repeat(step, seconds, self.churn_ends))

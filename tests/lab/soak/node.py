@@ -11,7 +11,7 @@ RESOURCE = "example.com/plugin"
 # A pod's role names its pool. Placed pods come as jobs of two, and a child shares its adapter.
 PLUGIN, CLAIMED, PLACED, CHILD = "plugin", "claimed", "placed", "child"
 
-_PID = "/run/lab-agent.pid"
+_PID, _STARTED = "/run/lab-agent.pid", "/run/lab-agent.started"
 # One line for the first process of each container that has a role
 _CONTAINERS = r"""
 for file in $(grep -lz '^SOAK_ROLE=' /proc/[0-9]*/environ 2>/dev/null); do
@@ -81,15 +81,19 @@ class Node:
 
     def _start_agent(self):
         """As a DaemonSet's pod, it is started again whenever it is killed."""
-        agent = f"{self._command} --generation={len(self.agents)}"
+        generation = len(self.agents)
+        agent = f"{self._command} --generation={generation} --started-file={_STARTED}{generation}"
         loop = f"trap 'kill $!; wait; exit' TERM; while :; do {agent} & echo $! >{_PID}; wait; done"
         self.agents.append(self.lab.spawn("sh", "-c", loop))
 
     def roll_out(self):
+        """As Kubernetes does, it ends the old agent once the new one's startup probe passes."""
         self._start_agent()
         old, new = self.agents[-2:]
-        wait_for(lambda: '"started"' in new.output(), 300, "the new agent to take over")
+        probe = f"[ -e {_STARTED}{len(self.agents) - 1} ] && echo passed"
+        wait_for(lambda: self._bash(probe), 300, "the new agent's probe", interval=0.5)
         old.stop()
+        wait_for(lambda: '"started"' in new.output(), 300, "the new agent to take over")
 
     def output(self):
         return "".join(agent.output() for agent in self.agents)
