@@ -15,6 +15,7 @@ from verbena.cli.common import PATH, host_option, kubelet_dir_option, prefix_opt
 from verbena.cli.help import Command, IntRange
 from verbena.cli.nodes import labels_option, own_name
 from verbena.cli.service import log_options, metrics_option
+from verbena.linux import malloc
 from verbena.linux.host import Host
 
 # Where the old plugins' DaemonSets mount their ConfigMaps.
@@ -188,4 +189,5 @@ def _serve(settings: Settings) -> None:
 
     gc.freeze()
     gc.enable()
+    malloc.use_one_arena()
     asyncio.run(run(settings))
