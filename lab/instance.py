@@ -46,11 +46,14 @@ class Instance:
         self.control_plane = plane = ControlPlane(self.folder / "control", str(ADDRESS.ip), minor)
         self.api_server = self._service(plane.api_server(self.gates), self._api_serves)
         self.scheduler = self._service(plane.scheduler(self.gates))
+        self.controller_manager = self._service(
+            plane.controller_manager(self.gates), self._has_service_account
+        )
         # In the order of starting.
         self._control_services = (
             self._service(plane.etcd(Path("/var/lib/etcd"))),
             self.api_server,
-            self._service(plane.controller_manager(self.gates), self._has_service_account),
+            self.controller_manager,
             self.scheduler,
         )
 

@@ -16,6 +16,8 @@ _LEASES = "/var/lib/cni/networks"
 
 class _Emulated(Node):
     SECONDS_A_FAULT, SECONDS_A_CHECK, PATIENCE = 15, 6, 300
+    # A guest that is always restarting its daemons would start few pods.
+    cheap_faults = "api_server", "full_disk"
     annotations = selecting("rail")
 
     def __init__(self, guest, pools, adapters, network, parameters):

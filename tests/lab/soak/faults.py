@@ -7,8 +7,6 @@ from collections import Counter
 from typing import NamedTuple
 
 KILLS = "agent", "rollout", "controller"
-# Dealt more often, since a guest that is always restarting its daemons would start few pods.
-_CHEAP = "api_server", "full_disk"
 
 
 class Fault(NamedTuple):
@@ -23,7 +21,7 @@ class Faults:
         self.possible += [Fault(kind, node) for node in nodes for kind in node.faults]
         self._lab, self._fabric = lab, fabric
         self._start_controller = start_controller
-        self._random = random
+        self._random, self._cheap = random, nodes[0].cheap_faults
         # A dead controller's GUIDs take two minutes to return, which a short run overlaps.
         self._deck = [self.possible[0], *self._shuffled(self.possible[1:])]
         self._active = set()
@@ -40,7 +38,7 @@ class Faults:
         cards = [fault for fault in self.possible if fault.kind not in spared]
         free = set(cards) - self._active
         if not free & set(self._deck):
-            self._deck = self._shuffled(cards + 2 * [c for c in cards if c.kind in _CHEAP])
+            self._deck = self._shuffled(cards + 2 * [c for c in cards if c.kind in self._cheap])
         if fault := next((fault for fault in self._deck if fault in free), None):
             self._deck.remove(fault)
             self._active.add(fault)
@@ -85,6 +83,9 @@ class Faults:
         self._lab.api_server.stop(kill=True)
         time.sleep(seconds)
         self._lab.api_server.start()
+        # After many outages their watches back off for so long that few pods would start.
+        for client in (self._lab.scheduler, self._lab.controller_manager):
+            client.restart(kill=True)
 
     def _full_disk(self, node, seconds):
         ballast = f"{node.state}/ballast"

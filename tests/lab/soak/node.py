@@ -53,6 +53,7 @@ class Container(NamedTuple):
 class Node:
     annotations = None  # Of the device plugin's pods
     faults = "agent", "rollout", "kubelet", "containerd", "full_disk"
+    cheap_faults = ()  # They are dealt more often.
     roles = PLUGIN, CLAIMED, PLACED
     vfs = 4  # In the pools of the first two roles
 
