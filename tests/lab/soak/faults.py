@@ -27,7 +27,7 @@ class Faults:
         self._active = set()
         # Kubelet exits if it starts without containerd.
         self._runtime = {node: threading.Lock() for node in nodes}
-        # Only one of them has its PID on file.
+        # A kill is for the newest agent, and waits until that one has taken over.
         self._agents = {node: threading.Lock() for node in nodes}
 
     def by_kind(self):

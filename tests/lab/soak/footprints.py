@@ -26,6 +26,7 @@ class Footprints:
     def assert_flat(self):
         """Over the life of each one's last process, which is spared for a third of the run."""
         for name, samples in self._samples.items():
+            assert len(samples[-1]) == 3, f"{name} is not running"
             life = [each for each in samples if len(each) == 3 and each[0] == samples[-1][0]]
             third = len(life) // 3
             assert third, f"{name} did not outlive three checks"

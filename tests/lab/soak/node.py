@@ -11,7 +11,6 @@ RESOURCE = "example.com/plugin"
 # A pod's role names its pool. Placed pods come as jobs of two, and a child shares its adapter.
 PLUGIN, CLAIMED, PLACED, CHILD = "plugin", "claimed", "placed", "child"
 
-_PID, _STARTED = "/run/lab-agent.pid", "/run/lab-agent.started"
 # One line for the first process of each container that has a role
 _CONTAINERS = r"""
 for file in $(grep -lz '^SOAK_ROLE=' /proc/[0-9]*/environ 2>/dev/null); do
@@ -83,15 +82,18 @@ class Node:
     def _start_agent(self):
         """As a DaemonSet's pod, it is started again whenever it is killed."""
         generation = len(self.agents)
-        agent = f"{self._command} --generation={generation} --started-file={_STARTED}{generation}"
-        loop = f"trap 'kill $!; wait; exit' TERM; while :; do {agent} & echo $! >{_PID}; wait; done"
+        # The old agent can restart during a rollout, so each generation has files of its own.
+        self._pid, self._started = (f"/run/lab-agent-{generation}.{e}" for e in ("pid", "started"))
+        agent = f"{self._command} --generation={generation} --started-file={self._started}"
+        once = f"{agent} & echo $! >{self._pid}; wait"
+        loop = f"trap 'kill $!; wait; exit' TERM; while :; do {once}; done"
         self.agents.append(self.lab.spawn("sh", "-c", loop))
 
     def roll_out(self):
         """As Kubernetes does, it ends the old agent once the new one's startup probe passes."""
         self._start_agent()
         old, new = self.agents[-2:]
-        probe = f"[ -e {_STARTED}{len(self.agents) - 1} ] && echo passed"
+        probe = f"[ -e {self._started} ] && echo passed"
         wait_for(lambda: self._bash(probe), 300, "the new agent's probe", interval=0.5)
         old.stop()
         wait_for(lambda: '"started"' in new.output(), 300, "the new agent to take over")
@@ -106,11 +108,12 @@ class Node:
         self._bash(f"umount --lazy {self.state}", check=True)
 
     def kill_agent(self):
-        self._bash(f"kill -9 $(<{_PID})")
+        kill = f"kill -9 $(<{self._pid}) && echo killed"
+        wait_for(lambda: self._bash(kill), 60, "an agent to kill")
 
     def footprint(self):
         """The agent's PID, resident KiB and open descriptors."""
-        script = f"cd /proc/$(<{_PID}) && pwd && grep VmRSS status && ls fd | wc -l"
+        script = f"cd /proc/$(<{self._pid}) && pwd && grep VmRSS status && ls fd | wc -l"
         return tuple(map(int, re.findall(r"\d+", self._bash(script))))
 
     def containers(self):
