@@ -55,11 +55,8 @@ def test_a_held_device_stays_held_across_the_hand_over(node, old):
     node.kubelet.allocate(POOL, RAIL0[0], pod="job")
     successor(node)
     node.logged("pool registered")
-    until(
-        lambda: (
-            {RAIL0[0], *RAIL1} <= {*node.kubelet.ids(POOL), *node.kubelet.ids(POOL, "Unhealthy")}
-        )
-    )
+    # A plugin that has just registered has no list yet.
+    until(lambda: {RAIL0[0], *RAIL1} <= set(node.kubelet.plugins[POOL].devices or ()))
 
 
 @pytest.mark.parametrize("generation", [0, 1])
