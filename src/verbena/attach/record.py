@@ -1,6 +1,5 @@
 """What the journal stores for an attachment. Fields only get added."""
 
-import functools
 import hashlib
 import re
 
@@ -41,7 +40,8 @@ class Owner(msgspec.Struct, frozen=True, omit_defaults=True):
 
     def key(self, plugin: str) -> str:
         """Names one attachment. It is a digest, so it is safe in a file's or a link's name."""
-        return _digest("\0".join((plugin, self.container_id, self.ifname)))
+        text = "\0".join((plugin, self.container_id, self.ifname))
+        return hashlib.sha256(text.encode()).hexdigest()[:24]
 
 
 class Sandbox(msgspec.Struct, frozen=True):
@@ -96,12 +96,6 @@ class Attachment(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     def alias(self) -> str:
         """Marks a link that was made for it, whatever the pod or the kernel renames it to."""
         return ALIAS_PREFIX + self.key
-
-
-@functools.lru_cache(maxsize=1024)
-def _digest(text: str) -> str:
-    """One ADD and its DEL ask for the same key over a dozen times."""
-    return hashlib.sha256(text.encode()).hexdigest()[:24]
 
 
 def upgraded(record: Attachment) -> Attachment:
