@@ -13,7 +13,6 @@ from verbena.dra.sandboxes import Sandboxes
 from verbena.grants.allocations import Allocations
 from verbena.grants.snapshot import Published
 from verbena.kubelet.registration import Registration
-from verbena.notifier import listening
 from verbena.supervision import Supervisor
 
 if TYPE_CHECKING:
@@ -59,9 +58,7 @@ class LazyDriver:
 
     async def run(self) -> None:
         await self._published.ready.wait()
-        with listening(self._published.changes) as changes:
-            while not self._is_needed():
-                await changes.wait()
+        await self._published.until(self._is_needed)
         await threads.run(importlib.import_module, "verbena.dra.driver")
         from verbena.dra.driver import Driver
 

@@ -55,6 +55,8 @@ from verbena.ticks import next_tick
 if TYPE_CHECKING:
     from prometheus_client import CollectorRegistry
 
+    from verbena.nri.plugin import NriPlugin
+
 _SWEEP_SECONDS = 2.0
 _FOLDERS_SECONDS = 60.0
 
@@ -144,7 +146,13 @@ class Agent:
             settings, claims, sandboxes, allocations, published, counts, supervisor
         )
         self._interfaces = PodInterfaces(host, published, sandboxes.attach_children)
-        nri = LazyNri(host, published, claims.offers_in, supervisor, self._interfaces)
+
+        def load_nri() -> "NriPlugin":
+            from verbena.nri.plugin import NriPlugin
+
+            return NriPlugin(host, published, claims.offers_in, supervisor, self._interfaces)
+
+        nri = LazyNri(published, load_nri)
 
         if self.registry is not None:
             from verbena.agent.metrics import AdapterCollector, AddressCollector, StateCollector

@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 
 import msgspec
 
@@ -10,7 +10,7 @@ from verbena.grants.holds import Holders
 from verbena.grants.offers import Offer, PoolOffer
 from verbena.inventory.model import Inventory
 from verbena.kubelet.assignments import Key
-from verbena.notifier import Notifier
+from verbena.notifier import Notifier, listening
 from verbena.pools import rails
 from verbena.pools.spec import Config
 
@@ -73,3 +73,9 @@ class Published:
         self.current = snapshot
         self.ready.set()
         self.changes.notify()
+
+    async def until(self, condition: Callable[[], object]) -> None:
+        """It is asked now, and again after each publication."""
+        with listening(self.changes) as changes:
+            while not condition():
+                await changes.wait()

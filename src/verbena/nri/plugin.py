@@ -15,7 +15,6 @@ from verbena.grants.snapshot import Published
 from verbena.linux import processes, sockets
 from verbena.linux.host import Host
 from verbena.logs import log
-from verbena.notifier import listening
 from verbena.nri.connection import Connection
 from verbena.nri.interfaces import PodInterfaces
 from verbena.nri.proto import nri_pb2 as pb
@@ -56,9 +55,7 @@ class NriPlugin:
 
     async def run(self) -> NoReturn:
         while True:
-            with listening(self._published.changes) as changes:
-                while not self._wanted:
-                    await changes.wait()
+            await self._published.until(lambda: self._wanted)
             try:
                 await self._serve()
             except (OSError, EOFError, DecodeError) as error:
