@@ -52,3 +52,11 @@ def test_counters_that_are_off_are_not_loaded(node):
 
 def test_a_pool_that_needs_nri_loads_it(node):
     assert features_loaded(node, memlock=True) == {"NRI"}
+
+
+def test_an_agent_that_takes_over_loads_no_more_than_one_that_starts_alone(node):
+    node.configure(exclusive("rail-b", "rail1"))
+    node.start("--generation=1")
+    until((node.root / "run/verbena/handover.sock").exists)
+    node.config = node.config.with_name("new.json")  # So only the new agent has the pool.
+    assert features_loaded(node, "--generation=2", METRICS, "--no-counters") == {"metrics"}

@@ -28,13 +28,7 @@ from verbena.wording import listing
 _ORPHAN_SECONDS = 10
 _LOCK_SECONDS = 0.01  # Kubelet fails the pods that come while the lock has no holder.
 _TRIAL_SECONDS = 30.0
-_FOR_METRICS = (
-    "endpoints",
-    "agent.metrics",
-    "monitor.counters",
-    "monitor.documents",
-    "monitor.metrics",
-)
+_FOR_METRICS = ("endpoints", "agent.metrics", "monitor.documents", "monitor.metrics")
 
 
 async def run(settings: Settings) -> None:
@@ -110,12 +104,17 @@ def _rehearse(settings: Settings, config: Config, state: StateFolder) -> None:
     """Do what a start does and that changes nothing, so that it fails now if it is going to."""
     config = NodeConfig(settings, state, config).current()
     select(config, scan(settings.host))
+    modules = []
     if any(pool.dra for pool in config.pools):
-        importlib.import_module("verbena.dra.driver")
-    importlib.import_module("verbena.nri.plugin")
+        modules.append("dra.driver")
+    if any(pool.memlock or pool.pod_env for pool in config.pools):
+        modules.append("nri.plugin")
     if settings.metrics_address:
-        for name in _FOR_METRICS:
-            importlib.import_module(f"verbena.{name}")
+        modules += _FOR_METRICS
+        if settings.counters:
+            modules.append("monitor.counters")
+    for name in modules:
+        importlib.import_module(f"verbena.{name}")
 
 
 async def _outwait_orphans(state: StateFolder) -> None:
