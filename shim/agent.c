@@ -148,6 +148,11 @@ bool receive_reply(int fd, long long accept_by, struct reply *reply)
 	return true;
 }
 
+bool is_ipam(const char *program)
+{
+	return !strcmp(basename(program), "verbena-ipam");
+}
+
 struct span make_request(const char *program, char **environment, struct span input)
 {
 	size_t size = strlen(program);
@@ -159,7 +164,12 @@ struct span make_request(const char *program, char **environment, struct span in
 	if (!request)
 		return (struct span){0};
 	uint32_t lengths[] = {htonl((uint32_t)size), htonl((uint32_t)input.size)};
-	char *end = stpcpy(mempcpy(mempcpy(request, "VRB1", 4), lengths, sizeof lengths), program);
+	/*
+	 * Release 0.1.0 refuses this magic. It would take the call for one of the config's main
+	 * plugin, and run that plugin's IPAM, which is this program, without end.
+	 */
+	const char *magic = is_ipam(program) ? "VRB2" : "VRB1";
+	char *end = stpcpy(mempcpy(mempcpy(request, magic, 4), lengths, sizeof lengths), program);
 
 	for (char **entry = environment; *entry; entry++)
 		end = stpcpy(end + 1, *entry);

@@ -12,7 +12,7 @@
 #define LATEST "1.1.0"
 #define WAIT_SECONDS 10
 
-enum { IO_FAILURE = 5, TRY_AGAIN = 11, UNAVAILABLE = 50 };
+enum { IO_FAILURE = 5, INVALID_CONFIG = 7, TRY_AGAIN = 11, UNAVAILABLE = 50 };
 
 static char version[16] = LATEST;
 
@@ -43,6 +43,24 @@ static int without_agent(const char *command, struct span request)
 		    "Check that it is running, and that it has the host's /var/run/verbena.");
 }
 
+/* An agent gives this code for a request that it cannot read, and this one was well formed. */
+static bool is_unknown_to_agent(struct reply reply)
+{
+	struct span code = json_member(reply.output, "code");
+
+	return reply.failed && code.size == 1 && *code.at == '0' + IO_FAILURE;
+}
+
+static int without_ipam(const char *command)
+{
+	/* A pod must be able to end. That agent's sweep drops the record with the sandbox. */
+	if (!strcmp(command, "DEL"))
+		return 0;
+	return fail(strcmp(command, "STATUS") ? INVALID_CONFIG : UNAVAILABLE,
+		    "the Verbena agent on this node is of a release that has no verbena-ipam",
+		    "Upgrade Verbena, or give the network another type of ipam.");
+}
+
 int cni_main(const char *program, const char *command)
 {
 	struct span config = read_all(STDIN_FILENO, CONFIG_LIMIT);
@@ -67,6 +85,8 @@ int cni_main(const char *program, const char *command)
 
 	if (!call_agent(request, sandbox, strcmp(command, "STATUS") ? WAIT_SECONDS : 1, &reply))
 		return without_agent(command, request);
+	if (is_ipam(program) && is_unknown_to_agent(reply))
+		return without_ipam(command);
 	write_all(STDERR_FILENO, reply.log.at, reply.log.size);
 	return !write_all(STDOUT_FILENO, reply.output.at, reply.output.size) || reply.failed;
 }

@@ -29,6 +29,8 @@ struct reply {
 	struct span output, log; /* One allocation, which starts at output.at */
 };
 
+/* Whether the shim was run under the name of Verbena's IPAM plugin. */
+bool is_ipam(const char *program);
 /* None if the environment is over its limit. */
 struct span make_request(const char *program, char **environment, struct span input);
 /* `accept_by` is in milliseconds of CLOCK_MONOTONIC. */

@@ -16,7 +16,13 @@ from tests.lab.multus import Multus, selecting, status
 from tests.lab.release import AGENT, CONTROLLER, Release, containers
 
 VF = "example.com/vf"
-POOLS = exclusive("vf", "pf0"), exclusive("claimed", "pf1", api="dra"), shared("rail", "pf1")
+POOLS = (
+    exclusive("vf", "pf0"),
+    exclusive("claimed", "pf1", api="dra"),
+    shared("rail", "pf1"),
+    shared("parent", "pf1", resourcePrefix="example.com", api="dra"),
+)
+OWN_IPAM = {"type": "verbena-ipam", "subnet": "10.91.0.0/24"}
 AT_REST = """
     shopt -s nullglob
     for pf in pf0 pf1; do ip link show $pf | grep vf; done
@@ -51,6 +57,24 @@ def test_pods_of_each_kind_outlive_an_upgrade_and_a_rollback(image, helm, vm, gu
         made = wait_for(lambda: release.api("POST", PODS, pod(f"{age}-guid", "ib")), 120, "a GUID")
         return names, status(first)["net1"]["ips"][0], guids(made)
 
+    def start_what_the_release_lacks():
+        """Addresses from verbena-ipam: on a VF, on the stock macvlan and on a claim's child."""
+        own = {"cniVersion": "1.0.0", "ipam": OWN_IPAM}
+        multus.define("own", VF, own | {"type": "sriov"})
+        multus.define("stock", None, own | {"type": "macvlan", "master": "pf1"})
+        request = dra.request("r", "parent.example.com")
+        kubectl.apply(dra.claim("child", request, **dra.parameters(ipam=OWN_IPAM)))
+        _, stock, _ = guest.run_pods(
+            guest.pod("own", {VF: 1}, annotations=selecting("own")),
+            guest.pod("stock", {"rdma/rail": 1}, annotations=selecting("stock")),
+            dra.pod("child", "child", image=RDMA_IMAGE),
+        )
+        return ["own", "stock", "child"], status(stock)["net1"]["ips"][0]
+
+    def is_told_why(name):
+        events = kubectl.get("events", f"--field-selector=involvedObject.name={name}")["items"]
+        return any("release that has no verbena-ipam" in each["message"] for each in events)
+
     def serves(tag):
         def is_alone():
             pods = release.pods(AGENT) + release.pods(CONTROLLER)
@@ -73,6 +97,7 @@ def test_pods_of_each_kind_outlive_an_upgrade_and_a_rollback(image, helm, vm, gu
         elders, address, old_guids = start("old")
         running = containers(kubectl, *elders)
 
+        values |= {"ipam": {"enabled": True}}
         release.helm("upgrade", "verbena", product.CHART, "--no-hooks", values=values)
         serves(product.IMAGE.split(":")[1])
         kubectl.wait_allocatable(VF, 2, 180)
@@ -82,12 +107,18 @@ def test_pods_of_each_kind_outlive_an_upgrade_and_a_rollback(image, helm, vm, gu
             kubectl.exec(name, "ping", "-c1", "-w30", address)
         kubectl("delete", "pod", *elders, timeout=180)
         wait_for(lambda: len(multus.leases()) == 2, 120, "the old pods' addresses to be released")
-        running = containers(kubectl, *ours)
+        others, own_address = start_what_the_release_lacks()
+        running = containers(kubectl, *ours, *others)
 
         release.helm("rollback", "verbena", "1", "--no-hooks")
         serves(released.tag)
-        assert containers(kubectl, *ours) == running
+        assert containers(kubectl, *ours, *others) == running
+        for name in ("own", "child"):
+            kubectl.exec(name, "ping", "-c1", "-w30", own_address)
         assert guids(release.api("GET", f"{PODS}/new-guid")) == new_guids
+        kubectl("delete", "pod", *others, timeout=180)
+        kubectl.apply(guest.pod("late", {VF: 1}, annotations=selecting("own")))
+        wait_for(lambda: is_told_why("late"), 180, "the new pod's refusal", interval=2)
         kubectl("delete", "pods", "--all", timeout=180)
 
         def is_at_rest():

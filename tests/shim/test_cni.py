@@ -18,6 +18,11 @@ from verbena.linux.host import Host
 from verbena.networks.result import VERSIONS
 
 CONFIG = {"cniVersion": "1.1.0", "name": "net", "deviceID": RAIL0[0]}
+# As release 0.1.0. The lab's test of the upgrade runs that release itself.
+WITHOUT_IPAM = """
+from verbena.cni import wire
+wire._MAGICS = (b"VRB1",)
+"""
 
 
 @pytest.fixture
@@ -33,7 +38,7 @@ def node(tmp_path):
 def call(node, tmp_path):
     assert verbena("install-cni", tmp_path / "bin").returncode == 0
 
-    def call(command, config=CONFIG, **variables):
+    def call(command, config=CONFIG, program="sriov", **variables):
         environment = {
             "VERBENA_SOCKET": Host(node.root).path(wire.SOCKET),
             "CNI_COMMAND": command,
@@ -42,7 +47,7 @@ def call(node, tmp_path):
             "CNI_NETNS": str(tmp_path / "gone"),
         }
         result = subprocess.run(
-            [tmp_path / "bin/sriov"],
+            [tmp_path / "bin" / program],
             input=config if isinstance(config, str) else json.dumps(config),
             env=environment | variables,
             capture_output=True,
@@ -130,6 +135,18 @@ def test_the_agents_answers_and_log_reach_the_runtime(call, node):
     assert call("ADD", "{")["code"] == 6
     assert call("DEL", json.dumps(CONFIG).ljust(wire.MAX_CONFIG)) == {}
     assert not Host(node.root).path(wire.TOMBSTONES).exists()
+
+
+@pytest.mark.parametrize("main", ["sriov", "macvlan"])
+def test_after_a_rollback_verbena_ipam_lets_pods_end_and_tells_new_ones_why_not(call, node, main):
+    node.start(patch=WITHOUT_IPAM)
+    until(Host(node.root).path(wire.SOCKET).exists, "the agent's socket")
+    config = CONFIG | {"type": main, "ipam": {"type": "verbena-ipam", "subnet": "10.9.0.0/24"}}
+    assert call("DEL", config, "verbena-ipam") == {}
+    for command, code in (("ADD", 7), ("CHECK", 7), ("STATUS", 50)):
+        refusal = call(command, config, "verbena-ipam")
+        assert refusal["code"] == code and "has no verbena-ipam" in refusal["msg"]
+    assert call("STATUS") == {}
 
 
 def test_install_keeps_what_it_replaces_and_restore_puts_it_back(tmp_path):

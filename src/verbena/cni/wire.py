@@ -17,7 +17,8 @@ MAX_ENVIRONMENT = 256 << 10
 MAX_CONFIG = 1 << 20
 ACCEPTED = b"\x06"  # Sent as soon as the request is read; until then the shim may give up.
 
-_MAGIC = b"VRB1"
+# The layout is the same. verbena-ipam sends the second, so that release 0.1.0 refuses its calls.
+_MAGICS = (b"VRB1", b"VRB2")
 _REQUEST = struct.Struct(">4sII")  # magic, environment length, config length
 _REPLY = struct.Struct(">III")  # exit status, output length, log length
 
@@ -56,7 +57,7 @@ def reply(status: int, output: bytes, log: bytes = b"") -> bytes:
 
 def _length(request: bytes | bytearray) -> int:
     magic, environment, config = _REQUEST.unpack_from(request)
-    if magic != _MAGIC:
+    if magic not in _MAGICS:
         raise CniError(Code.IO, "the request is not from a Verbena shim")
     if environment > MAX_ENVIRONMENT or config > MAX_CONFIG:
         limits = f"{MAX_CONFIG} bytes of config and {MAX_ENVIRONMENT} of environment"
