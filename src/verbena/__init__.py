@@ -1,3 +1,3 @@
 """RDMA, SR-IOV and InfiniBand networking for Kubernetes."""
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"

@@ -35,7 +35,7 @@ def _to_subnet(ctx: click.Context, param: click.Parameter, text: str) -> IPv4Net
 @click.command(
     cls=Command,
     examples=(
-        "verbena init --node gpu-07 --image $IMAGE:0.1.0 --out cluster",
+        "verbena init --node gpu-07 --image $IMAGE:0.2.0 --out cluster",
         "verbena init --mode shared --out cluster",
     ),
 )
