@@ -52,6 +52,7 @@ def _neighbour_advertisement(mac: bytes, ip: bytes) -> tuple[int, bytes, bytes]:
     body = override + ip + target_link_address
     length = 4 + len(body)
     covered = ip + _ALL_NODES + struct.pack("!IIBxxx", length, _ICMPV6, 136) + body
+    # A one's complement sum of 16-bit words is the whole number modulo 0xFFFF.
     checksum = -int.from_bytes(covered) % 0xFFFF
     header = struct.pack("!IHBB", 6 << 28, length, _ICMPV6, 255) + ip + _ALL_NODES
     return _ETH_P_IPV6, b"\x33\x33\0\0\0\x01", header + struct.pack("!BxH", 136, checksum) + body

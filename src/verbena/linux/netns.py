@@ -27,7 +27,7 @@ _libc = ctypes.PyDLL(None, use_errno=True)
 
 
 class Namespace:
-    """For one thread at a time. Close it soon: while it is open, its devices cannot come home."""
+    """For one thread at a time. Close it soon: while it is open, its devices cannot return."""
 
     def __init__(self, descriptor: int) -> None:
         """Takes over the descriptor."""
@@ -138,18 +138,18 @@ class Namespace:
         if self._is_own:
             yield
             return
-        home = os.open(_OWN, os.O_RDONLY)
+        earlier = os.open(_OWN, os.O_RDONLY)
         try:
             setns(self.descriptor)
             try:
                 yield
             finally:
                 try:
-                    setns(home)
+                    setns(earlier)
                 except OSError:
                     os.abort()  # The thread's next task would take a pod for the host.
         finally:
-            os.close(home)
+            os.close(earlier)
 
 
 def setns(descriptor: int, kind: int = _CLONE_NEWNET) -> None:

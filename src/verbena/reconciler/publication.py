@@ -54,17 +54,8 @@ def following(last: Snapshot, inputs: Inputs, pools: Iterable[Pool]) -> Snapshot
     for key in needing_cdi:
         current[key] = _withheld(current[key], inputs.holders, "the container runtime has CDI off")
     changing = inputs.readiness.changing
-    for key, pool in current.items():
-        if unready := {name: pool.devices[name] for name in changing & pool.devices.keys()}:
-            marked = {name: replace(o, problem="it is being set up") for name, o in unready.items()}
-            current[key] = pool if pool.shared else replace(pool, devices=pool.devices | marked)
-    degraded = set()
-    opted_in = {spec.key for spec in inputs.config.pools if spec.withdraw_degraded}
-    for key in opted_in & current.keys():
-        if adapters := dict(on_degraded(current[key], inputs.inventory, inputs.degraded)):
-            reasons = {name: inputs.degraded[adapter] for name, adapter in adapters.items()}
-            current[key] = withdrawing(current[key], reasons, inputs.holders)
-            degraded |= set(adapters.values())
+    current = {key: _being_set_up(pool, changing) for key, pool in current.items()}
+    degraded = _withdraw_degraded(current, inputs)
     withdrawn = _withdrawn(last, current)
     return Snapshot(
         offers=current,
@@ -76,7 +67,7 @@ def following(last: Snapshot, inputs: Inputs, pools: Iterable[Pool]) -> Snapshot
         nri_keys=tuple(adjustments.wanted(current.values())),
         cdi_off=bool(needing_cdi),
         not_ready=inputs.readiness.not_ready,
-        withdrawn_adapters=frozenset(degraded),
+        withdrawn_adapters=degraded,
     )
 
 
@@ -84,6 +75,26 @@ def without_files(snapshot: Snapshot, error: OSError) -> Snapshot:
     problem = f"the agent cannot write its files: {error}"
     withheld = {k: _withheld(p, snapshot.holders, problem) for k, p in snapshot.offers.items()}
     return replace(snapshot, offers=withheld, files_error=str(error))
+
+
+def _being_set_up(pool: PoolOffer, changing: frozenset[str]) -> PoolOffer:
+    names = changing & pool.devices.keys()
+    if pool.shared or not names:
+        return pool
+    marked = {name: replace(pool.devices[name], problem="it is being set up") for name in names}
+    return replace(pool, devices=pool.devices | marked)
+
+
+def _withdraw_degraded(current: dict[str, PoolOffer], inputs: Inputs) -> frozenset[str]:
+    """It changes those of `current` that ask for that, and returns the adapters concerned."""
+    withdrawn: set[str] = set()
+    opted_in = {spec.key for spec in inputs.config.pools if spec.withdraw_degraded}
+    for key in opted_in & current.keys():
+        if adapters := dict(on_degraded(current[key], inputs.inventory, inputs.degraded)):
+            reasons = {name: inputs.degraded[adapter] for name, adapter in adapters.items()}
+            current[key] = withdrawing(current[key], reasons, inputs.holders)
+            withdrawn.update(adapters.values())
+    return frozenset(withdrawn)
 
 
 def _with_reinstated(last: Snapshot, holders: Holders) -> dict[str, PoolOffer]:

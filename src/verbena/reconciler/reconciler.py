@@ -179,13 +179,18 @@ class Reconciler:
             self._reporter.report(pools, snapshot)
 
     def _inputs(self) -> Inputs:
-        holders, others = self._allocations.holders(), self._served_by_others()
-        inputs = Inputs(self._config, self._inventory, holders, others, self._runtime.cdi_off)
-        inputs = inputs._replace(degraded=self._degraded())
+        holders, readiness = self._allocations.holders(), Readiness()
         if self._adapters:
             readiness = self._adapters.readiness(self._config, self._inventory, holders)
-            return inputs._replace(readiness=readiness)
-        return inputs
+        return Inputs(
+            config=self._config,
+            inventory=self._inventory,
+            holders=holders,
+            other_plugins=self._served_by_others(),
+            cdi_off=self._runtime.cdi_off,
+            readiness=readiness,
+            degraded=self._degraded(),
+        )
 
     def _served_by_others(self) -> dict[str, str]:
         sockets = {

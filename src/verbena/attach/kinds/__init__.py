@@ -7,8 +7,14 @@ from verbena.networks.plan import Plan
 KINDS: dict[str, Kind] = {
     kind.name: kind
     for kind in (
-        *(sriov.Sriov(), ib_sriov.IbSriov(), rdma.Rdma(), ipoib.Ipoib(), guid.Guid()),
-        *(child.Child("macvlan"), child.Child("ipvlan"), addresses.AddressesOnly()),
+        sriov.Sriov(),
+        ib_sriov.IbSriov(),
+        rdma.Rdma(),
+        ipoib.Ipoib(),
+        guid.Guid(),
+        child.Child("macvlan"),
+        child.Child("ipvlan"),
+        addresses.AddressesOnly(),
     )
 }
 

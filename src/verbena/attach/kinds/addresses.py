@@ -46,5 +46,7 @@ class AddressesOnly(Kind):
         return None
 
     def check(self, kernel: Kernel, record: Attachment, sandbox: Namespace, result: Result) -> None:
-        for address in set(record.addresses) - {ip.address for ip in result.ips}:
-            raise CniError(Code.FAILED, f"prevResult lacks the address {address}")
+        listed = {ip.address for ip in result.ips}
+        for address in record.addresses:
+            if address not in listed:
+                raise CniError(Code.FAILED, f"prevResult lacks the address {address}")
