@@ -1,6 +1,5 @@
 """Whether two pods can talk RDMA, rail by rail."""
 
-import re
 import shlex
 import time
 from collections.abc import Iterator
@@ -9,19 +8,15 @@ from ipaddress import ip_interface
 
 import msgspec
 
-from verbena.doctor import remedies
+from verbena.doctor import perftest, remedies
 from verbena.doctor.log.diagnosis import diagnose
 from verbena.doctor.log.evidence import Evidence
 from verbena.doctor.pod import Rail
 from verbena.doctor.pod_probe import PodProbe
 from verbena.findings import Finding, Severity
 
-_PERFTEST_PORT = 18515
 _RUN_SECONDS = 20
 _FULL = 0x8000
-_TIMED_OUT = 124
-# iWARP connects only through RDMA CM, and EFA has no reliable connections.
-_TRANSPORT_FLAGS = {"iWARP": ("-R",), "efa": ("-c", "SRD")}
 
 
 class Link(msgspec.Struct, rename="camel"):
@@ -45,14 +40,6 @@ def links(server: list[Rail], client: list[Rail]) -> list[Link]:
         else:
             left.append(rail)
     return found + [Link(*pair) for pair in zip(left, rest, strict=False)]
-
-
-def perftest_flags(rail: Rail, server: str) -> list[str]:
-    """They choose the rail's port, GID and transport, and the family of the address `server`."""
-    index = [] if rail.gid_index is None else ["-x", str(rail.gid_index)]
-    transport = _TRANSPORT_FLAGS.get(rail.transport or "", ())
-    family = ["--ipv6-addr"] if ":" in server else []  # Both ends assume IPv4 otherwise.
-    return ["-d", rail.device, "-i", str(rail.port), *index, *transport, *family]
 
 
 class Pair:
@@ -114,19 +101,18 @@ class Pair:
                     "Attach both pods to one network, and see `verbena guids`.",
                 )
         source, target = self._addresses(link)
-        with self._server.listening(target, _PERFTEST_PORT) as free:
+        with self._server.listening(target, perftest.PORT) as free:
             if not free:
                 yield self._found(
                     link,
                     "port-in-use",
                     "warning",
-                    f"Something in {names[0]} has TCP port {_PERFTEST_PORT}, so TCP was not "
-                    "tested.",
+                    f"Something in {names[0]} has TCP port {perftest.PORT}, so TCP was not tested.",
                     "End that server.",
                 )
-            elif cause := self._client.connect(source, target, _PERFTEST_PORT):
+            elif cause := self._client.connect(source, target, perftest.PORT):
                 message = (
-                    f"TCP from {source} to {target}:{_PERFTEST_PORT} fails ({cause}), so the "
+                    f"TCP from {source} to {target}:{perftest.PORT} fails ({cause}), so the "
                     "ends never get as far as RDMA."
                 )
                 yield self._found(link, "tcp-blocked", "error", message, remedies.TCP)
@@ -140,11 +126,11 @@ class Pair:
             for _ in range(8):  # Until the server listens
                 time.sleep(0.5)
                 client = self._client.run(*limit, *sending)
-                if server.done() or "Couldn't connect" not in client.stdout:
+                if server.done() or perftest.UNCONNECTED not in client.stdout:
                     break
             results = {self._server.name: server.result(), self._client.name: client}
-        if row := re.search(r"(?m)^\s*\d+\s+\d+\s+[\d.]+\s+([\d.]+)", client.stdout):
-            link.gigabits_per_second = float(row[1])
+        if (rate := perftest.average_rate(client.stdout)) is not None:
+            link.gigabits_per_second = rate
             return
         evidence = Evidence()
         for name, result in results.items():
@@ -155,7 +141,9 @@ class Pair:
             yield from (
                 self._found(link, each.code, "error", each.message, each.fix) for each in causes
             )
-        elif client.returncode == _TIMED_OUT or any(each.code == "roce-blocked" for each in found):
+        elif client.returncode == perftest.TIMED_OUT or any(
+            each.code == "roce-blocked" for each in found
+        ):
             fix = remedies.ROCE if link.server.gid_kind else remedies.INFINIBAND
             yield self._found(
                 link,
@@ -187,7 +175,7 @@ class Pair:
         def words(rail: Rail) -> list[str]:
             return [
                 "ib_send_bw",
-                *perftest_flags(rail, server),
+                *perftest.flags(rail, server),
                 "-n",
                 "100",
                 "-F",

@@ -5,21 +5,16 @@ packet, both ends finish when nothing arrives, and report a rate of 0.
 """
 
 import asyncio
-import re
 from typing import NamedTuple
 
+from verbena.doctor import perftest
 from verbena.doctor.fabric.ports import Port
 from verbena.doctor.fabric.shell import Output
-from verbena.doctor.pair import perftest_flags
 
 PROGRAM = "ib_write_bw"
 
 _SLACK_SECONDS = 30  # For starting and connecting
 _RETRY_SECONDS = 0.2
-_TIMED_OUT = 124
-_UNCONNECTED = "Couldn't connect"
-# Bytes, iterations, the peak and the average
-_ROW = re.compile(r"(?m)^\s*\d+\s+\d+\s+[\d.]+\s+(\d+\.\d+)\s")
 
 
 class Outcome(NamedTuple):
@@ -28,18 +23,17 @@ class Outcome(NamedTuple):
 
     @property
     def is_unconnected(self) -> bool:
-        return _UNCONNECTED in self.sender.text
+        return perftest.UNCONNECTED in self.sender.text
 
     @property
     def has_no_server(self) -> bool:
         """Whether the receiver gave up by itself, so that the sender had nobody to connect to."""
-        return self.is_unconnected and self.receiver.status != _TIMED_OUT
+        return self.is_unconnected and self.receiver.status != perftest.TIMED_OUT
 
     @property
     def reported(self) -> float | None:
         """The sender's rate in Gb/s, if it got as far as that."""
-        row = _ROW.search(self.sender.text)
-        return float(row[1]) if row else None
+        return perftest.average_rate(self.sender.text)
 
 
 async def measure(sender: Port, receiver: Port, seconds: int) -> Outcome:
@@ -47,21 +41,15 @@ async def measure(sender: Port, receiver: Port, seconds: int) -> Outcome:
 
     def words(port: Port) -> list[str]:
         limit = "timeout", str(seconds + _SLACK_SECONDS)
-        flags = (
-            *perftest_flags(port.rail, receiver.host),
-            "-D",
-            str(seconds),
-            "-F",
-            "--report_gbits",
-        )
-        return [*limit, PROGRAM, *flags]
+        flags = perftest.flags(port.rail, receiver.host)
+        return [*limit, PROGRAM, *flags, "-D", str(seconds), "-F", "--report_gbits"]
 
     serving = asyncio.create_task(receiver.shell.run(*words(receiver)))
     try:
         while True:  # Until the server listens
             await asyncio.sleep(_RETRY_SECONDS)
             sent = await sender.shell.run(*words(sender), receiver.host)
-            if serving.done() or _UNCONNECTED not in sent.text:
+            if serving.done() or perftest.UNCONNECTED not in sent.text:
                 return Outcome(sent, await serving)
     except Exception:
         await asyncio.wait([serving])  # It has the TCP port that the next test needs.
