@@ -67,6 +67,9 @@ def command(
             "console=ttyS0 loglevel=4 panic=-1 intel_iommu=on iommu=pt"
             # Hardening and watchdogs only cost time here.
             " mitigations=off init_on_alloc=0 nowatchdog no_timer_check tsc=reliable apparmor=0"
+            " audit=0 psi=0 hardened_usercopy=off randomize_kstack_offset=off norandmaps"
+            # Emulation makes it dear to clear a huge page, and to set a timer for each short sleep.
+            " transparent_hugepage=never numa_balancing=disable highres=off"
             f" {given}",
         ),
     ]
