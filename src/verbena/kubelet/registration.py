@@ -145,7 +145,7 @@ class Registration:
             elif not served and time.monotonic() >= self._due:
                 self._due = time.monotonic() + _PATIENCE_SECONDS
                 if direct:
-                    await self._register()
+                    await self._register(listener)
                 else:
                     self._reappear(listener, kubelet_is_up=sockets.is_served(kubelet_socket))
             self._wake.clear()
@@ -168,7 +168,7 @@ class Registration:
         listener.reappear(self._current_name)
         self._reappeared, self._asked = time.monotonic(), False
 
-    async def _register(self) -> None:
+    async def _register(self, listener: sockets.Listener) -> None:
         assert isinstance(self._role, AsDevicePlugin)  # A DRA driver always uses the registry.
         request = deviceplugin_pb2.RegisterRequest(
             version="v1beta1",
@@ -178,6 +178,11 @@ class Registration:
         )
         try:
             async with rpc.Client(self._host.path(DEVICE_PLUGINS) / "kubelet.sock") as client:
+                await client.connect()
+                # A starting kubelet removes every socket before it listens. Sent to one that is
+                # gone, it would dial for 10 s, and then forget the registration that came next.
+                if not listener.in_place():
+                    return
                 await client.call("/v1beta1.Registration/Register", request, deviceplugin_pb2.Empty)
         except rpc.RpcError as error:
             self._lost(str(error), retry_in=_RETRY_SECONDS)

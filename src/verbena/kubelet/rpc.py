@@ -136,6 +136,13 @@ class Client(grpclib.client.Channel):
         )
         return protocol
 
+    async def connect(self) -> None:
+        """Ahead of the first call. Raises RpcError."""
+        try:
+            await self.__connect__()
+        except OSError as error:
+            raise RpcError(f"{self._socket_path.name}: {error}") from error
+
     async def call(
         self, method: str, request: Message, reply: type[Reply], timeout: float = 10
     ) -> Reply:
